@@ -1,0 +1,35 @@
+"""Label tables as CheXpert and CheXbert write them."""
+
+from pathlib import Path
+
+from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
+
+from .tables import Row, column_key, read_table, rows_by_id
+
+Labels = dict[str, int | None]
+
+_SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS}
+_NOT_FINDINGS = {"id", "reports", "report impression", "text", "unnamed: 0"}
+
+
+def read_finding_labels(path: Path) -> dict[str, Labels]:
+    """Each study's labels by id: 1 present, 0 absent, -1 uncertain, `None` not mentioned.
+
+    Every column but the id, an index and the report's text is a finding.
+    """
+    table = read_table(path, ["id"])
+    names = [_SPELLINGS.get(column_key(name), name) for name in table.columns if column_key(name) not in _NOT_FINDINGS]
+    if not names:
+        raise ValueError(f"{path}: no finding columns beside the id")
+    return {study_id: {name: _label(row, name) for name in names} for study_id, row in rows_by_id(table).items()}
+
+
+def _label(row: Row, name: str) -> int | None:
+    cell = row.cells.get(column_key(name))
+    text = "" if cell is None else str(cell).replace(",", ".").replace("\u2212", "-")
+    if text.lower() in ("", "nan", "na", "n/a", "null"):
+        return None
+    try:
+        return {1.0: 1, 0.0: 0, -1.0: -1}[float(text)]
+    except (KeyError, ValueError):
+        raise ValueError(f"{row.place}: {name} is {cell!r}; a label is 1, 0, -1 or blank") from None

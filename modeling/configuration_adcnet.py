@@ -1,0 +1,96 @@
+"""ADCNet's settings. With no arguments they are the paper's architecture."""
+
+from dataclasses import field
+from typing import Literal
+
+from huggingface_hub.dataclasses import strict
+from transformers import AutoConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .configuration_radscribe import RadscribeConfig
+
+CHEXPERT_FINDINGS = (
+    "Atelectasis",
+    "Cardiomegaly",
+    "Consolidation",
+    "Edema",
+    "Enlarged Cardiomediastinum",
+    "Fracture",
+    "Lung Lesion",
+    "Lung Opacity",
+    "No Finding",
+    "Pleural Effusion",
+    "Pleural Other",
+    "Pneumonia",
+    "Pneumothorax",
+    "Support Devices",
+)
+
+
+@strict
+class ADCNetConfig(RadscribeConfig):
+    """Configuration of `ADCNetForConditionalGeneration`.
+
+    Args:
+        use_acff: Fuse the findings into the image regions. Without it the label head is a probe that
+            leaves the rest of the model alone.
+        use_frfa: Filter the regions, and align them with the report through the contrastive loss.
+        finding_names: The label set, in the order of every findings tensor.
+        finding_thresholds: The probability from which a finding counts as present (tau): one for all, or one each.
+        finding_frequencies: Each finding's share of the training studies, which balances the label loss.
+            `None` weighs present and absent alike.
+        uncertain_policy: What a label of -1 counts as.
+        label_source: The findings that ACFF sees in training. `"mix"` draws per study.
+        true_label_share: With `"mix"`, the chance that a study gets its true labels.
+        image_mix: Share of the filtered and aligned regions in the image's features (alpha).
+        text_mix: The same for the report's tokens (beta).
+        temperature: Temperature of the contrastive loss.
+        loss_weighting: Learn the three weights by uncertainty, or keep them fixed.
+        anomaly_weight, contrastive_weight, text_weight: The weights, or their starting values.
+    """
+
+    model_type = "adcnet"
+    _model_reference = "modeling_adcnet.ADCNetForConditionalGeneration"
+    sub_configs_defaults = {
+        "vision_config": SubConfigSpec(
+            config_class=AutoConfig, model_type="timm_wrapper", init_kwargs={"architecture": "resnet101"}
+        )
+    }
+
+    encoder_layers: int = 3
+    use_acff: bool = True
+    use_frfa: bool = True
+    finding_names: list[str] = field(default_factory=lambda: list(CHEXPERT_FINDINGS))
+    finding_thresholds: float | list[float] = 0.8
+    finding_frequencies: list[float] | None = None
+    uncertain_policy: Literal["present", "absent", "ignore"] = "present"
+    label_source: Literal["labels", "predicted", "mix"] = "labels"
+    true_label_share: float | int = 0.5
+    image_mix: float | int = 0.5
+    text_mix: float | int = 0.5
+    temperature: float | int = 0.07
+    loss_weighting: Literal["uncertainty", "fixed"] = "uncertainty"
+    anomaly_weight: float | int = 0.4
+    contrastive_weight: float | int = 0.4
+    text_weight: float | int = 0.2
+
+    def validate_findings(self) -> None:
+        if not self.finding_names or len(set(self.finding_names)) != len(self.finding_names):
+            raise ValueError("finding_names must hold at least one name, and each name once")
+        for name in ("finding_thresholds", "finding_frequencies"):
+            values = getattr(self, name)
+            if isinstance(values, list) and len(values) != len(self.finding_names):
+                raise ValueError(f"{name} has {len(values)} values for {len(self.finding_names)} findings")
+            if values is not None and not all(0 <= v <= 1 for v in (values if isinstance(values, list) else [values])):
+                raise ValueError(f"{name} must lie between 0 and 1")
+
+    def validate_losses(self) -> None:
+        self._require_fraction("true_label_share", "image_mix", "text_mix")
+        self._require_positive("encoder_layers", "temperature", "anomaly_weight", "contrastive_weight", "text_weight")
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Each finding's threshold, by name."""
+        if isinstance(self.finding_thresholds, list):
+            return dict(zip(self.finding_names, self.finding_thresholds, strict=True))
+        return dict.fromkeys(self.finding_names, self.finding_thresholds)

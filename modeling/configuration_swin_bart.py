@@ -1,0 +1,49 @@
+"""The captioner's settings. With no arguments they are the paper's architecture."""
+
+from typing import Literal
+
+from huggingface_hub.dataclasses import strict
+from transformers import AutoConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .configuration_radscribe import RadscribeConfig
+
+
+@strict
+class SwinBartConfig(RadscribeConfig):
+    """Configuration of `SwinBartForConditionalGeneration`: Swin-B, BART-base's decoder, PubMedBERT's vocabulary.
+
+    Args:
+        regional_attention: How the regions are weighed; see `RegionalAttention`.
+        regional_attention_heads: Number of heads in `"multi_head"` mode.
+        num_image_tokens: The regions are pooled to this many tokens for the decoder.
+        projection_dropout: Dropout after the projection to the decoder's width.
+    """
+
+    model_type = "swin_bart"
+    _model_reference = "modeling_swin_bart.SwinBartForConditionalGeneration"
+    sub_configs_defaults = {
+        "vision_config": SubConfigSpec(
+            config_class=AutoConfig,
+            model_type="timm_wrapper",
+            init_kwargs={"architecture": "swin_base_patch4_window7_224"},
+        )
+    }
+
+    regional_attention: Literal["scale", "sum", "multi_head", "gated", "off"] = "scale"
+    regional_attention_heads: int = 8
+    num_image_tokens: int = 29
+    projection_dropout: float | int = 0.1
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    intermediate_size: int = 3072
+    num_attention_heads: int = 12
+    decoder_layers: int = 6
+    max_position_embeddings: int = 1024
+    bos_token_id: int = 2
+    eos_token_id: int = 3
+    tie_word_embeddings: bool = True
+
+    def validate_regions(self) -> None:
+        self._require_positive("regional_attention_heads", "num_image_tokens", "max_position_embeddings")
+        self._require_fraction("projection_dropout")

@@ -1,0 +1,142 @@
+"""What both models share: their outputs, the decoding step, and the hooks into `generate` and `from_pretrained`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel
+from transformers.utils import ModelOutput
+
+from .configuration_radscribe import RadscribeConfig
+from .global_batch import global_mean
+from .transformer import Decoder
+
+
+@dataclass
+class ImageEncoding(ModelOutput):
+    """What the decoder reads. It depends on the images and never on the text.
+
+    Args:
+        last_hidden_state: (batch, image tokens, width).
+        mask: (batch, image tokens), false for the tokens of absent views.
+        finding_probabilities: ADCNet's label head, (batch, findings).
+        regional_weights: The captioner's weights, (batch, heads, regions).
+    """
+
+    last_hidden_state: Tensor
+    mask: Tensor | None = None
+    finding_probabilities: Tensor | None = None
+    regional_weights: Tensor | None = None
+
+
+@dataclass
+class RadscribeOutput(ModelOutput):
+    """The result of a forward pass.
+
+    Args:
+        loss: The total to minimise, when `labels` are given.
+        logits: (batch, tokens, vocabulary).
+        losses: The terms of `loss` by name, unweighted.
+        finding_probabilities, regional_weights: As in `ImageEncoding`.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    losses: dict[str, Tensor] | None = None
+    finding_probabilities: Tensor | None = None
+    regional_weights: Tensor | None = None
+    cache: EncoderDecoderCache | None = None
+    decoder_hidden_states: tuple[Tensor, ...] | None = None
+    decoder_attentions: tuple[Tensor, ...] | None = None
+    cross_attentions: tuple[Tensor, ...] | None = None
+
+
+class RadscribeModel(PreTrainedModel, GenerationMixin):
+    """An image encoder and a text decoder."""
+
+    config: RadscribeConfig
+    main_input_name = "pixel_values"
+    input_modalities = ("image",)
+    _auto_class = "AutoModel"  # makes `save_pretrained` copy the code beside the weights
+    _supports_sdpa = True
+    _no_split_modules = ["ADCNetEncoder", "SwinBartEncoder", "Decoder"]
+    _tied_weights_keys = {"lm_head.weight": "decoder.embeddings.words.weight"}
+
+    def __init__(self, config: RadscribeConfig, encoder: nn.Module, decoder: Decoder) -> None:
+        super().__init__(config)
+        self.encoder = encoder
+        self.decoder = decoder
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers, but weights missing from the checkpoint are an error, not a random start.
+
+        Pass `ignore_mismatched_sizes=True` to change the architecture on purpose.
+        """
+        wants_info = kwargs.pop("output_loading_info", False)
+        model, info = super().from_pretrained(pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs)
+        if (missing := sorted(info["missing_keys"])) and not kwargs.get("ignore_mismatched_sizes"):
+            raise OSError(f"{pretrained_model_name_or_path}: {len(missing)} weights are missing, such as {missing[0]}")
+        return (model, info) if wants_info else model
+
+    def get_encoder(self, modality: str | None = None) -> nn.Module:
+        return self.encoder
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.decoder.embeddings.words
+
+    def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
+        self.decoder.embeddings.words = embeddings
+
+    def _decode(
+        self,
+        encoding: ImageEncoding,
+        decoder_input_ids: Tensor | None,
+        labels: Tensor | None,
+        cache: EncoderDecoderCache | None,
+        use_cache: bool | None,
+        output_attentions: bool | None,
+        output_hidden_states: bool | None,
+    ) -> dict[str, Any]:
+        """Run the decoder, and return the fields of `RadscribeOutput` with the text loss as the only loss."""
+        memory = encoding.last_hidden_state
+        if decoder_input_ids is None:
+            decoder_input_ids = torch.full((len(memory), 1), self.config.bos_token_id, device=memory.device)
+            if labels is not None:
+                earlier = labels[:, :-1].masked_fill(labels[:, :-1] < 0, self.config.pad_token_id)
+                decoder_input_ids = torch.cat([decoder_input_ids, earlier], dim=1)
+        if cache is None and use_cache:
+            cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        if cache is not None and not isinstance(getattr(cache, "self_attention_cache", None), DynamicCache):
+            raise ValueError("radscribe's models decode with the default dynamic cache only")
+
+        decoded = self.decoder(decoder_input_ids, memory, encoding.mask, cache, bool(output_attentions))
+        logits = self.lm_head(decoded.states)
+        loss = None
+        if labels is not None:
+            total = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
+            loss = global_mean(total, (labels >= 0).sum(), self.training)
+        return {
+            "loss": loss,
+            "logits": logits,
+            "losses": None if loss is None else {"text": loss},
+            "finding_probabilities": encoding.finding_probabilities,
+            "regional_weights": encoding.regional_weights,
+            "cache": cache,
+            "decoder_hidden_states": decoded.hidden_states if output_hidden_states else None,
+            "decoder_attentions": decoded.self_weights if output_attentions else None,
+            "cross_attentions": decoded.cross_weights if output_attentions else None,
+        }
+
+    def _expand_inputs_for_generation(
+        self, input_ids: Tensor, expand_size: int = 1, is_encoder_decoder: bool = True, **model_kwargs: Any
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Copy only the tokens for each beam: `Attention` lets the beams of a study share its image."""
+        return input_ids.repeat_interleave(expand_size, dim=0), model_kwargs
+
+    def _reorder_cache(self, cache: EncoderDecoderCache, beam_indices: Tensor) -> EncoderDecoderCache:
+        cache.self_attention_cache.reorder_cache(beam_indices)
+        return cache

@@ -1,0 +1,89 @@
+"""Starting a model from published parts: a vision tower, BART's decoder, another model's word embeddings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel, TimmWrapperConfig
+from transformers.utils import logging
+
+from .modeling_swin_bart import SwinBartForConditionalGeneration
+from .vision_tower import IDLE_PARAMETERS
+
+_BART_NAMES = {
+    r"^embed_tokens": "embeddings.words",
+    r"^embed_positions": "embeddings.positions",
+    r"^layernorm_embedding": "embeddings.norm",
+    r"self_attn(_layer(?=_norm))?": "self_attention",
+    r"encoder_attn(_layer(?=_norm))?": "cross_attention",
+    r"final_layer_norm": "feed_forward_norm",
+    r"\.(fc[12])": r".feed_forward.\1",
+}
+_BART_POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
+
+
+def fetch_model(name: str, revision: str | None = None) -> PreTrainedModel:
+    """A published model without its task head. Anything that is missing is an error, never a random start."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # the task head is left behind on purpose, which transformers would report
+    try:
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if isinstance(config, TimmWrapperConfig):  # leave out the names of ImageNet's 1,000 classes
+            config = TimmWrapperConfig(architecture=config.architecture, model_args=config.model_args)
+        model, info = AutoModel.from_pretrained(
+            name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        raise OSError(f"{name}: cannot load these pretrained weights ({str(error).strip().splitlines()[0]})") from error
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(key for key in info["missing_keys"] if not IDLE_PARAMETERS.search(key)):
+        raise OSError(f"{name}: {len(missing)} weights are missing, such as {missing[0]}")
+    return model
+
+
+def bart_sizes(bart: PreTrainedConfig) -> dict[str, Any]:
+    """The `SwinBartConfig` entries that a BART checkpoint fixes."""
+    if bart.model_type != "bart" or bart.scale_embedding or bart.activation_function != "gelu":
+        raise ValueError(f"{bart.name_or_path}: the decoder must be a BART model with GELU and unscaled embeddings")
+    return {
+        "hidden_size": bart.d_model,
+        "intermediate_size": bart.decoder_ffn_dim,
+        "num_attention_heads": bart.decoder_attention_heads,
+        "decoder_layers": bart.decoder_layers,
+        "max_position_embeddings": bart.max_position_embeddings,
+    }
+
+
+def load_bart_decoder(model: SwinBartForConditionalGeneration, bart: PreTrainedModel) -> None:
+    """Copy BART's decoder, all but its word embeddings: `transplant_embeddings` sets those."""
+    weights = {}
+    for name, tensor in bart.decoder.state_dict().items():
+        if not name.endswith("k_proj.bias"):  # it cancels in the softmax, so the outputs stay the same
+            for pattern, replacement in _BART_NAMES.items():
+                name = re.sub(pattern, replacement, name)
+            weights[name] = tensor
+    weights["embeddings.positions.weight"] = weights["embeddings.positions.weight"][_BART_POSITION_OFFSET:]
+    weights["embeddings.words.weight"] = model.get_input_embeddings().weight
+    model.decoder.load_state_dict(weights)
+
+
+@torch.no_grad()
+def transplant_embeddings(
+    model: PreTrainedModel, donor: PreTrainedModel, pieces: Mapping[int, Sequence[int]] | None = None
+) -> None:
+    """Give `model` the word embeddings of `donor`, whose tokenizer it must use.
+
+    Args:
+        pieces: For each token added to that tokenizer, the ids that it was split into. It starts at their mean.
+    """
+    table, source = model.get_input_embeddings().weight, donor.get_input_embeddings().weight
+    if table.shape[1] != source.shape[1]:
+        raise ValueError(
+            f"{donor.name_or_path}: its embeddings are {source.shape[1]} wide, and the decoder is {table.shape[1]}"
+        )
+    shared = min(len(table), len(source))  # some checkpoints pad their table beyond the tokenizer's size
+    table[:shared] = source[:shared]
+    for token_id, piece_ids in (pieces or {}).items():
+        table[token_id] = source[list(piece_ids)].mean(0)

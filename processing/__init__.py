@@ -1,0 +1,15 @@
+"""From files and text to tensors, and back to prose. The files in this folder travel to the Hub as remote code."""
+
+from .image_processing_radscribe import RadscribeImageProcessor
+from .image_reading import ImageError, read_image
+from .pipeline_radscribe import RadiologyReportPipeline
+from .processing_radscribe import ADCNetProcessor, SwinBartProcessor
+
+__all__ = [
+    "ADCNetProcessor",
+    "ImageError",
+    "RadiologyReportPipeline",
+    "RadscribeImageProcessor",
+    "SwinBartProcessor",
+    "read_image",
+]

@@ -1,0 +1,60 @@
+"""Random changes to a training study that keep its text true."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torchvision.transforms.v2 import InterpolationMode
+from torchvision.transforms.v2 import functional as transforms
+
+_SIDES = {"left": "right", "right": "left", "lt": "rt", "rt": "lt"}
+_SIDE_WORD = re.compile(r"\b(left|right|lt|rt)(?=(?:wards?|most)?\b)(?![ -]angle[sd]?\b)", re.IGNORECASE)
+
+
+def swap_sides(text: str) -> str:
+    """Exchange "left" and "right", keeping their case."""
+
+    def other(match: re.Match[str]) -> str:
+        word, swapped = match[0], _SIDES[match[0].lower()]
+        return swapped.upper() if word.isupper() else swapped.capitalize() if word[0].isupper() else swapped
+
+    return _SIDE_WORD.sub(other, text)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Each strength is off at 0.
+
+    Args:
+        flip: Chance of mirroring all views of a study, which swaps the side words of its text.
+        rotation: Largest rotation, in degrees.
+        brightness, contrast: Largest relative change.
+        noise: Deviation of Gaussian noise, for pixels from 0 to 1.
+    """
+
+    flip: float = 0.0
+    rotation: float = 0.0
+    brightness: float = 0.0
+    contrast: float = 0.0
+    noise: float = 0.0
+
+    def __call__(
+        self, views: Sequence[torch.Tensor], text: str, generator: torch.Generator
+    ) -> tuple[list[torch.Tensor], str]:
+        """Change one study: its views, each (3, H, W) from 0 to 1, and its text."""
+        if torch.rand((), generator=generator) < self.flip:
+            views, text = [view.flip(-1) for view in views], swap_sides(text)
+        return [self._change(view, generator) for view in views], text
+
+    def _change(self, view: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        turn, light, spread = (2 * torch.rand(3, generator=generator) - 1).tolist()
+        if self.rotation:
+            view = transforms.rotate(view, turn * self.rotation, InterpolationMode.BILINEAR)
+        if self.brightness:
+            view = transforms.adjust_brightness(view, 1 + light * self.brightness)
+        if self.contrast:
+            view = transforms.adjust_contrast(view, 1 + spread * self.contrast)
+        if self.noise:  # the same noise in each channel, so that grey stays grey
+            view = (view + self.noise * torch.randn(view.shape[1:], generator=generator)).clamp(0, 1)
+        return view

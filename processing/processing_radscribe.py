@@ -1,0 +1,147 @@
+"""The processors: studies and text in, model inputs out, and generated ids back to prose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
+
+from .image_processing_radscribe import RadscribeImageProcessor
+from .pipeline_radscribe import RadiologyReportPipeline
+from .prose import to_prose
+from .text_cleaning import REDACTED, clean_caption, clean_report
+
+
+class RadscribeProcessor(ProcessorMixin):
+    """Base of `ADCNetProcessor` and `SwinBartProcessor`.
+
+    Args:
+        max_text_length: Target texts are cut to this many tokens, the end token included.
+        casing: Spellings to restore in the output, such as `{"ct": "CT"}`.
+    """
+
+    _auto_class = "AutoProcessor"
+    # `save_pretrained` copies the files that this one imports, and a saved folder needs the pipeline's.
+    pipeline_class = RadiologyReportPipeline
+
+    def __init__(
+        self,
+        image_processor: RadscribeImageProcessor,
+        tokenizer: PreTrainedTokenizerBase,
+        max_text_length: int = 128,
+        casing: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(image_processor, tokenizer)
+        self.max_text_length = max_text_length
+        self.casing = casing or {}
+
+    @staticmethod
+    def clean_text(text: str) -> str:
+        """A target text as the model learns it."""
+        raise NotImplementedError
+
+    def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
+        """Batch studies of shape (views, ...) in the layout that the model takes."""
+        raise NotImplementedError
+
+    def check_views(self, count: int) -> None:
+        """Raise `ValueError` if the model cannot read a study of `count` images."""
+        if not count:
+            raise ValueError("a study needs at least one image")
+
+    def __call__(
+        self,
+        images: Any = None,
+        text: str | Sequence[str] | None = None,
+        text_target: str | Sequence[str] | None = None,
+        return_tensors: str | None = "pt",
+        padding: bool = True,
+    ) -> BatchFeature:
+        """Prepare a batch.
+
+        Args:
+            images: A list of studies, each a list of images or a bare image. A bare image alone is one study.
+            text: Opening words for `generate` to continue, as `decoder_input_ids`. `""` gives the start token alone.
+            text_target: The texts to learn, as `labels`.
+            padding: Accepted because pipelines pass it. Batches are always padded.
+        """
+        data: dict[str, torch.Tensor] = {}
+        if images is not None:
+            studies = [_as_list(study) for study in _as_list(images)]
+            self.check_views(min(map(len, studies), default=0))
+            data |= self.stack_studies([self.image_processor(study)["pixel_values"] for study in studies])
+        if text is not None:
+            data["decoder_input_ids"] = self._encode_openings(_as_list(text))
+        if text_target is not None:
+            data["labels"] = self._encode_targets(_as_list(text_target))
+        if not data:
+            raise ValueError("pass images, text or text_target")
+        if len(sizes := {len(tensor) for tensor in data.values()}) > 1:
+            raise ValueError(
+                f"the numbers of studies and texts differ ({min(sizes)} and {max(sizes)}); "
+                "the views of one study go in a list of their own"
+            )
+        return BatchFeature(data, tensor_type=return_tensors)
+
+    def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        # A redacted word keeps its place as the unknown token, which is never generated. Deleting it would
+        # teach the model broken sentences.
+        texts = [REDACTED.sub(self.tokenizer.unk_token, text) for text in texts]
+        return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def _encode_openings(self, texts: Sequence[str]) -> torch.Tensor:
+        rows = [[self.tokenizer.bos_token_id, *ids] for ids in self._token_ids(texts)]
+        if len({len(row) for row in rows}) > 1:
+            raise ValueError("opening texts in one batch must have the same number of tokens; pass them one by one")
+        return torch.tensor(rows)
+
+    def _encode_targets(self, texts: Sequence[str]) -> torch.Tensor:
+        # A text that is cut loses its end token too, so that the model never learns to stop in mid-sentence.
+        rows = [[*ids, self.tokenizer.eos_token_id] for ids in self._token_ids(list(map(self.clean_text, texts)))]
+        return pad_sequence([torch.tensor(row[: self.max_text_length]) for row in rows], True, padding_value=-100)
+
+    def decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> Any:
+        """Prose for one sequence of ids, or a list for a batch. With `skip_special_tokens=False`, the raw tokens."""
+        ids = torch.as_tensor(token_ids)
+        if ids.ndim > 1:
+            return self.batch_decode(ids, skip_special_tokens, **kwargs)
+        text = self.tokenizer.decode(ids[ids >= 0].tolist(), skip_special_tokens=skip_special_tokens, **kwargs)
+        return to_prose(text, self.casing) if skip_special_tokens else text
+
+    def batch_decode(self, sequences: Any, skip_special_tokens: bool = True, **kwargs: Any) -> list[str]:
+        return [self.decode(ids, skip_special_tokens, **kwargs) for ids in sequences]
+
+    def post_process_image_text_to_text(
+        self, generated_outputs: Any, skip_special_tokens: bool = True, **kwargs: Any
+    ) -> list[str]:
+        return self.batch_decode(generated_outputs, skip_special_tokens, **kwargs)
+
+
+class ADCNetProcessor(RadscribeProcessor):
+    """Gives `pixel_values` (batch, views, 3, H, W) and `view_mask` (batch, views)."""
+
+    clean_text = staticmethod(clean_report)
+
+    def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
+        present = [torch.ones(len(study), dtype=torch.bool) for study in studies]
+        return {key: pad_sequence(list(studies), batch_first=True), "view_mask": pad_sequence(present, True)}
+
+
+class SwinBartProcessor(RadscribeProcessor):
+    """Gives `pixel_values` (batch, 3, H, W)."""
+
+    clean_text = staticmethod(clean_caption)
+
+    def check_views(self, count: int) -> None:
+        super().check_views(count)
+        if count > 1:
+            raise ValueError(f"this model captions one image at a time, and the study has {count}")
+
+    def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
+        self.check_views(max(map(len, studies)))
+        return {key: torch.cat(list(studies))}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

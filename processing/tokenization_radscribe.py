@@ -1,0 +1,68 @@
+"""Building tokenizers. The results are stock `tokenizers` files, which load without any code of ours."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+from .prose import WORD
+from .text_cleaning import REDACTED
+
+_SPECIAL = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+_TOKEN = rf"{WORD}|[^\w\s]"
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case words and punctuation marks, as the word tokenizer sees them."""
+    return re.findall(_TOKEN, text.lower())
+
+
+def _frequent_words(texts: Iterable[str], min_count: int) -> list[str]:
+    counts = Counter(word for text in texts for word in split_words(REDACTED.sub(" ", text)))
+    return sorted((word for word, count in counts.items() if count >= min_count), key=lambda w: (-counts[w], w))
+
+
+def build_word_tokenizer(texts: Iterable[str], min_count: int = 3) -> PreTrainedTokenizerFast:
+    """A tokenizer of the lower-case words that occur at least `min_count` times."""
+    words = [*_SPECIAL.values(), *_frequent_words(texts, min_count)]
+    if len(words) == len(_SPECIAL):
+        raise ValueError(f"no word occurs {min_count} times in the training text")
+    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="<unk>"))
+    backend.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex(_TOKEN), behavior="removed", invert=True)
+    backend.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", words.index("</s>"))])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIAL)
+
+
+def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    """A published tokenizer with start and end tokens. In BERT's family those are [CLS] and [SEP]."""
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer.bos_token = tokenizer.bos_token or tokenizer.cls_token
+    tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token
+    if None in (tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token):
+        raise ValueError(f"{name}: its tokenizer lacks a start, end, padding or unknown token")
+    return tokenizer
+
+
+def add_domain_tokens(
+    tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], limit: int, min_count: int = 3
+) -> dict[int, list[int]]:
+    """Give one token each to the `limit` most frequent words that `tokenizer` splits.
+
+    In radiology text these are mostly words of anatomy, pathology and imaging.
+
+    Returns:
+        For each new token's id, the ids of the pieces that it replaces.
+    """
+    if not isinstance(tokenizer.backend_tokenizer.model, models.WordPiece):
+        raise ValueError(f"{tokenizer.name_or_path}: domain tokens need a WordPiece tokenizer, such as BERT's")
+    pieces: dict[str, list[int]] = {}
+    for word in _frequent_words(texts, min_count):
+        if len(pieces) == limit:
+            break
+        if word.isalpha() and word.isascii() and len(ids := tokenizer.encode(word, add_special_tokens=False)) > 1:
+            pieces[word] = ids
+    tokenizer.add_tokens([AddedToken(word, single_word=True, normalized=True) for word in pieces])
+    return {tokenizer.convert_tokens_to_ids(word): ids for word, ids in pieces.items()}

@@ -1,0 +1,5 @@
+import sys
+
+from radscribe.cli import main
+
+sys.exit(main())

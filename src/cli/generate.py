@@ -1,0 +1,84 @@
+"""`radscribe generate`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from radscribe.dataset_scripts.manifest import read_manifest
+from radscribe.dataset_scripts.studies import IMAGE_SUFFIXES
+from radscribe.inference.loading import load_pipeline
+from radscribe.inference.studies import describe_studies
+from radscribe.processing import RadiologyReportPipeline
+from radscribe.processing.dicom_reading import is_dicom
+
+from .arguments import NOTICE
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.manifest:
+        studies = list(read_manifest(arguments.manifest).items())
+    else:
+        files = [file for path in arguments.paths for file in _image_files(path)]
+        studies = [(str(arguments.paths[0]), files)] if arguments.study else [(str(file), [file]) for file in files]
+    pipeline = load_pipeline(arguments.model, device=_device(arguments.device))
+    print(NOTICE, file=sys.stderr)
+    return print_studies(pipeline, studies, arguments.batch_size, arguments.json)
+
+
+def print_studies(
+    pipeline: RadiologyReportPipeline, studies: Iterable[tuple[str, Sequence[Path]]], batch_size: int, as_json: bool
+) -> int:
+    """Print each result as it comes. Returns the exit status: 1 if any study failed."""
+    status = 0
+    for record in describe_studies(pipeline, studies, batch_size):
+        if as_json:
+            print(json.dumps(record), flush=True)
+        if "error" in record:
+            status = 1
+            place = "" if record["error"].startswith(record["id"]) else f"{record['id']}: "
+            print(f"radscribe: error: {place}{record['error']}", file=sys.stderr)
+        elif not as_json:
+            print(_readable(record, getattr(pipeline.model.config, "thresholds", {})), flush=True)
+    return status
+
+
+def _readable(record: dict[str, Any], thresholds: dict[str, float]) -> str:
+    lines = [record["id"], f"  {record['text']}"]
+    if thresholds:
+        flagged = [f"{name} {score:.2f}" for name, score in record["findings"].items() if score >= thresholds[name]]
+        lines.append(f"  Labels above their thresholds: {', '.join(flagged) or 'none'}")
+    return "\n".join(lines) + "\n"
+
+
+def _image_files(path: Path) -> list[Path]:
+    """A file as it is, so that its error is reported. Of a folder, the images below it."""
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sorted(path.rglob("*")) if file.is_file() and _looks_like_image(file)]
+    if not files:
+        raise FileNotFoundError(f"{path}: the folder holds no image")
+    return files
+
+
+def _looks_like_image(file: Path) -> bool:
+    if file.name.startswith(".") or file.name == "DICOMDIR":
+        return False
+    if file.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    with file.open("rb") as opened:
+        return is_dicom(opened.read(132))
+
+
+def _device(name: str | None) -> torch.device | None:
+    """transformers would fall back to the CPU for some devices that are not there."""
+    if name is None:
+        return None
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"--device {name}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,1 @@
+"""Model folders for the Hub: cards and export."""

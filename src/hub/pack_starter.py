@@ -1,0 +1,48 @@
+"""Turns a finished run into a starter: `python -m radscribe.hub.pack_starter RUN_DIR src/starters/NAME`."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+import yaml
+from huggingface_hub import model_info
+from safetensors.torch import save_file
+
+from radscribe.inference.loading import load_pipeline
+from radscribe.modeling.pretrained_parts import fetch_model
+from radscribe.starters import TOWER_FILE, TOWER_PREFIX
+
+from .cards import render_card
+from .folders import CARD_FILE, RECIPE_FILE, RUN_FILE, staged
+
+_KEPT = ("config.json", "generation_config.json", "processor_config.json", "tokenizer.json", "tokenizer_config.json")
+
+
+def pack_starter(run_dir: Path, folder: Path) -> None:
+    """The folder's name chooses the card in `model_cards/`."""
+    model = load_pipeline(run_dir, device="cpu").model
+    name = yaml.safe_load((run_dir / RECIPE_FILE).read_text(encoding="utf-8"))["model"]["tower"]
+    revision = None if Path(name).is_dir() else model_info(name).sha
+    weights = model.state_dict()
+    for key, published in fetch_model(name, revision).state_dict().items():
+        if not torch.equal(weights.pop(TOWER_PREFIX + key), published):
+            raise ValueError(f"{run_dir}: its tower differs from {name}, so it cannot be left out")
+    if model.config.tie_word_embeddings:
+        del weights["lm_head.weight"]
+
+    run = json.loads((run_dir / RUN_FILE).read_text(encoding="utf-8"))
+    with staged(folder) as scratch:
+        save_file({key: tensor.half() for key, tensor in weights.items()}, scratch / "model.safetensors")
+        (scratch / TOWER_FILE).write_text(json.dumps({"name": name, "revision": revision}) + "\n", encoding="utf-8")
+        card = render_card(folder.name, model.config.model_type, folder.name, run)
+        (scratch / CARD_FILE).write_text(card, encoding="utf-8")
+        for file in (*_KEPT, RECIPE_FILE, RUN_FILE):
+            (scratch / file).write_bytes((run_dir / file).read_bytes())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("folder", type=Path)
+    pack_starter(**vars(parser.parse_args()))

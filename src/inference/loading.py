@@ -1,0 +1,69 @@
+"""From a starter's name, a folder or a Hub id to a model and its processor."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig, PreTrainedModel
+
+from radscribe.modeling.pretrained_parts import fetch_model
+from radscribe.processing import RadiologyReportPipeline
+from radscribe.registration import FAMILIES, TASK
+from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
+
+
+def locate(model: str | os.PathLike[str]) -> str:
+    """The folder or Hub id that `model` stands for. Write `./chest-small` for a folder with a starter's name."""
+    if isinstance(model, str) and model in STARTERS:
+        return str(STARTERS[model])
+    path = Path(model).expanduser()
+    if path.is_dir():
+        if not (path / "config.json").exists():
+            raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
+        return str(path)
+    if not isinstance(model, str) or model.count("/") != 1 or model.startswith((".", "/", "~")) or path.exists():
+        raise FileNotFoundError(
+            f"{model}: not a model folder, a Hub id (org/name) or a starter ({', '.join(STARTERS)})"
+        )
+    return model
+
+
+def load_pipeline(model: str | os.PathLike[str], *, device: Any = None) -> RadiologyReportPipeline:
+    """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
+
+    It runs the installed code, never code from the folder. Without a `device` it takes a GPU if there is one.
+    """
+    source = locate(model)
+    try:
+        model_type = PreTrainedConfig.get_config_dict(source)[0].get("model_type")
+        if model_type not in FAMILIES:
+            raise ValueError(f"not a radscribe model: its type is {model_type!r}")
+        is_starter = (Path(source) / TOWER_FILE).exists()
+        loaded = _load_starter(Path(source)) if is_starter else AutoModel.from_pretrained(source)
+        processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
+    except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
+        cause = " ".join(str(error).split()).removeprefix(f"{source}: ")
+        raise OSError(f"{model}: cannot load the model: {cause}") from error
+    if not isinstance(processor, FAMILIES[model_type][2]):
+        raise OSError(f"{model}: cannot load the model: it has no processor_config.json")
+    return RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
+
+
+def _load_starter(folder: Path) -> PreTrainedModel:
+    tower = json.loads((folder / TOWER_FILE).read_text(encoding="utf-8"))
+    weights = {name: tensor.float() for name, tensor in load_file(folder / "model.safetensors").items()}
+    for name, tensor in fetch_model(tower["name"], tower["revision"]).state_dict().items():
+        weights[TOWER_PREFIX + name] = tensor
+    config = AutoConfig.from_pretrained(folder)
+    return FAMILIES[config.model_type][1].from_pretrained(
+        None,
+        config=config,
+        state_dict=weights,
+        dtype=torch.float32,
+        generation_config=GenerationConfig.from_pretrained(folder),
+    )

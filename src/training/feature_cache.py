@@ -1,0 +1,66 @@
+"""A frozen tower's features, computed once and kept on disk."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from tqdm import tqdm
+
+from radscribe.modeling.vision_tower import VisionTower
+from radscribe.processing import RadscribeImageProcessor
+
+_VERSION = 1  # raise it when the same files and settings would give other features
+_BATCH_SIZE = 16
+
+
+def default_cache_dir() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
+
+
+def cached_features(
+    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, accelerator: Accelerator, cache_dir: Path
+) -> dict[str, np.ndarray]:
+    """Each file's features (regions, width) in half precision, mapped from disk."""
+    file = cache_dir / "features" / f"{_fingerprint(paths, tower, images, accelerator.mixed_precision)}.npy"
+    with accelerator.local_main_process_first():
+        if not file.exists():
+            _compute(paths, tower, images, accelerator, file)
+    return dict(zip(paths, np.load(file, mmap_mode="r"), strict=True))
+
+
+def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
+    """Changes with anything that the features depend on, so that a cache is never stale."""
+    settings = (images.resize_mode, images.resize_to, images.crop_size, images.image_mean, images.image_std)
+    digest = hashlib.sha256(repr((_VERSION, precision, tower.grid, settings, tower.backbone)).encode())
+    for tensor in tower.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    for path in paths:
+        status = Path(path).stat()
+        digest.update(repr((path, status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()[:32]
+
+
+@torch.no_grad()
+def _compute(
+    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, accelerator: Accelerator, file: Path
+) -> None:
+    tower.eval().to(accelerator.device)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), tower.grid**2, tower.width)}
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        partial = Path(scratch) / file.name
+        with partial.open("wb") as output, tqdm(total=len(paths), desc="tower features", unit="image") as progress:
+            np.lib.format.write_array_header_1_0(output, header)
+            for start in range(0, len(paths), _BATCH_SIZE):
+                pixels = images(paths[start : start + _BATCH_SIZE])["pixel_values"]
+                with accelerator.autocast():
+                    features = tower(pixels.to(accelerator.device))
+                output.write(features.half().cpu().numpy().tobytes())
+                progress.update(len(pixels))
+        partial.replace(file)

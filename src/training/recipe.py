@@ -1,0 +1,121 @@
+"""The typed form of a recipe. docs/recipes.md describes each key."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSection(Section):
+    type: Literal["adcnet", "swin_bart"]
+    tower: str | None
+    freeze_tower: bool = False
+    decoder: str | None = None
+    embeddings: str | None = None
+    freeze_embeddings_epochs: NonNegativeInt = 0
+    config: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if self.type != "swin_bart" and (self.decoder or self.embeddings):
+            raise ValueError("decoder and embeddings apply to swin_bart only")
+        if self.tower is not None and "vision_config" in self.config:
+            raise ValueError("config.vision_config builds a tower with random weights, so set tower to null")
+        return self
+
+
+class DataSection(Section):
+    dataset: str
+    labels: str | None = None
+    max_views: PositiveInt = 1
+    view_dropout: Fraction = 0.0
+    max_train_studies: PositiveInt | None = None
+    max_validation_studies: PositiveInt | None = None
+
+
+class ImageSection(Section):
+    resize_mode: Literal["shortest_side", "squash"] = "shortest_side"
+    resize_to: PositiveInt = 256
+    crop_size: PositiveInt = 224
+    image_mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    image_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
+
+
+class AugmentationSection(Section):
+    flip: Fraction = 0.0
+    rotation: NonNegativeFloat = 0.0
+    brightness: Fraction = 0.0
+    contrast: Fraction = 0.0
+    noise: Fraction = 0.0
+
+
+class TextSection(Section):
+    max_tokens: PositiveInt = 128
+    min_count: PositiveInt = 3
+    domain_tokens: NonNegativeInt = 0
+
+
+class TrainingSection(Section):
+    seed: NonNegativeInt = 42
+    epochs: PositiveInt = 10
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt = 16
+    optimizer: Literal["adam", "adamw"] = "adamw"
+    learning_rate: PositiveFloat = 1e-4
+    tower_learning_rate: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["exponential", "cosine"] = "exponential"
+    epoch_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    warmup_steps: NonNegativeInt = 0
+    max_grad_norm: PositiveFloat | None = None
+    mixed_precision: Literal["auto", "no", "bf16", "fp16"] | None = None
+    cache_features: bool = False
+    num_workers: NonNegativeInt = 0
+    best_by: Literal["bleu4", "text_loss"] = "bleu4"
+    patience: PositiveInt | None = None
+    fit_thresholds: bool = False
+
+
+class GenerationSection(Section):
+    num_beams: PositiveInt = 3
+    length_penalty: float = 1.0
+    no_repeat_ngram_size: NonNegativeInt = 0
+    repetition_penalty: PositiveFloat = 1.0
+
+
+class Recipe(Section):
+    version: Literal[1] = 1
+    card: str | None = None
+    model: ModelSection
+    data: DataSection
+    images: ImageSection = ImageSection()
+    augmentation: AugmentationSection = AugmentationSection()
+    text: TextSection = TextSection()
+    training: TrainingSection = TrainingSection()
+    generation: GenerationSection = GenerationSection()
+
+    @model_validator(mode="after")
+    def _check_across_sections(self) -> Self:
+        if self.training.cache_features and (not self.model.freeze_tower or self.augmentation != AugmentationSection()):
+            raise ValueError("training.cache_features needs model.freeze_tower and no augmentation")
+        if self.text.domain_tokens and self.model.embeddings is None:
+            raise ValueError("text.domain_tokens needs model.embeddings")
+        if self.model.type == "swin_bart" and (self.data.max_views > 1 or self.training.fit_thresholds):
+            raise ValueError("data.max_views above 1 and training.fit_thresholds apply to adcnet only")
+        if self.images.crop_size > self.images.resize_to:
+            raise ValueError("images.crop_size must not exceed images.resize_to")
+        return self

@@ -1,0 +1,31 @@
+# ADCNet on IU X-Ray with the paper's settings. Needs a GPU.
+version: 1
+card: adcnet-iu
+model:
+  type: adcnet
+  tower: timm/resnet101.tv_in1k
+data:
+  dataset: iu_xray
+  max_views: 2
+images:
+  resize_mode: shortest_side
+  resize_to: 256
+  crop_size: 224
+  image_mean: [0.5, 0.5, 0.5]
+  image_std: [0.5, 0.5, 0.5]
+text:
+  max_tokens: 60
+  min_count: 3
+training:
+  epochs: 50
+  batch_size: 16
+  optimizer: adam
+  learning_rate: 1e-4
+  tower_learning_rate: 5e-5
+  schedule: exponential
+  epoch_decay: 0.8
+  num_workers: 4
+  best_by: bleu4
+generation:
+  num_beams: 3
+  length_penalty: 0.0  # as in R2Gen, the paper's base

@@ -1,0 +1,39 @@
+# A small captioner on a frozen tower, for two CPU cores. It makes the starter caption-small.
+version: 1
+card: caption-roco-cpu
+model:
+  type: swin_bart
+  tower: facebook/dinov2-small
+  freeze_tower: true
+  config:
+    hidden_size: 256
+    intermediate_size: 1024
+    num_attention_heads: 4
+    decoder_layers: 3
+    max_position_embeddings: 128
+    dropout: 0.2
+data:
+  dataset: roco
+images:
+  resize_mode: squash
+  resize_to: 224
+  crop_size: 224
+  image_mean: [0.485, 0.456, 0.406]
+  image_std: [0.229, 0.224, 0.225]
+text:
+  max_tokens: 64
+training:
+  epochs: 14
+  batch_size: 32
+  learning_rate: 7e-4
+  weight_decay: 0.05
+  schedule: cosine
+  warmup_steps: 100
+  max_grad_norm: 1.0
+  mixed_precision: auto
+  cache_features: true
+  best_by: text_loss
+generation:
+  num_beams: 4
+  length_penalty: 1.1
+  no_repeat_ngram_size: 2

@@ -1,0 +1,40 @@
+# Swin-BART on ROCO with the paper's settings. Needs a GPU. The paper averages the seeds 42, 43 and 44.
+version: 1
+card: swin-bart-roco
+model:
+  type: swin_bart
+  tower: timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k
+  decoder: facebook/bart-base
+  embeddings: microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext  # PubMedBERT's present name
+  freeze_embeddings_epochs: 2  # not given in the paper
+data:
+  dataset: roco
+images:
+  resize_mode: squash
+  resize_to: 224
+  crop_size: 224
+  image_mean: [0.485, 0.456, 0.406]
+  image_std: [0.229, 0.224, 0.225]
+augmentation:
+  flip: 0.5
+  rotation: 10
+  brightness: 0.2
+  contrast: 0.2
+  noise: 0.02  # not given in the paper
+text:
+  max_tokens: 128
+  domain_tokens: 200  # not given in the paper
+training:
+  seed: 42
+  epochs: 5
+  batch_size: 8
+  optimizer: adamw
+  learning_rate: 1e-5
+  weight_decay: 0.01
+  num_workers: 4
+  best_by: text_loss
+  patience: 3
+generation:
+  num_beams: 4
+  length_penalty: 1.1
+  no_repeat_ngram_size: 3

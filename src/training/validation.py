@@ -1,0 +1,96 @@
+"""Scoring a model on the validation studies. Each process takes a share, and every study counts once."""
+
+import random
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object, send_to_device
+from torch import Tensor
+from tqdm import tqdm
+from transformers import PreTrainedModel
+
+from radscribe.evaluation.bleu import corpus_bleu
+from radscribe.evaluation.label_head import auroc, break_even_threshold
+from radscribe.modeling.findings import label_targets
+from radscribe.processing.tokenization_radscribe import split_words
+
+from .batches import Batcher
+from .recipe import TrainingSection
+
+_SHUFFLES = 10
+
+
+class Validator:
+    def __init__(self, model: PreTrainedModel, data: Batcher, settings: TrainingSection, accelerator: Accelerator):
+        self.model, self.data, self.settings, self.accelerator = model, data, settings, accelerator
+        own = range(accelerator.process_index, len(data.studies), accelerator.num_processes)
+        size = max(settings.batch_size // accelerator.num_processes, 1)
+        self.groups = [own[start : start + size] for start in range(0, len(own), size)]
+        self.references = [split_words(data.processor.clean_text(study.text)) for study in data.studies]
+
+    @torch.no_grad()
+    def __call__(self) -> dict[str, Any]:
+        """The scores, after fitting the model's thresholds if the recipe asks for it."""
+        self.model.eval()
+        if self.settings.fit_thresholds:
+            findings = self._by_finding(
+                self._gather([encoding.finding_probabilities for _, encoding in self._encode()])
+            )
+            self.model.config.finding_thresholds = [break_even_threshold(*pair) for pair in findings.values()]
+
+        texts, probabilities, losses = [], [], []
+        for labels, encoding in self._encode():
+            with self.accelerator.autocast():
+                loss = self.model(encoder_outputs=encoding, labels=labels).losses["text"]
+                texts.append(self.data.processor.batch_decode(self.model.generate(encoder_outputs=encoding)))
+            losses.append((float(loss), int((labels >= 0).sum())))
+            probabilities.append(encoding.finding_probabilities)
+
+        losses = gather_object(losses)
+        scores = {"text_loss": sum(loss * tokens for loss, tokens in losses) / sum(tokens for _, tokens in losses)}
+        scores |= self._text_scores(self._gather(texts))
+        if self.data.studies[0].labels is not None:
+            areas = {name: auroc(*pair) for name, pair in self._by_finding(self._gather(probabilities)).items()}
+            return scores | {"auroc": {name: area for name, area in areas.items() if area is not None}}
+        return scores
+
+    def _encode(self) -> Iterator[tuple[Tensor, Any]]:
+        batches = self.data.batches(self.groups, workers=self.settings.num_workers)
+        quiet = None if self.accelerator.is_main_process else True
+        for batch in tqdm(batches, "validation", len(self.groups), leave=False, disable=quiet):
+            batch = send_to_device(batch, self.accelerator.device)
+            labels = batch.pop("labels")
+            with self.accelerator.autocast():
+                encoding = self.model.get_encoder()(**batch)
+            yield labels, encoding
+
+    def _gather(self, batches: list[Any]) -> list[Any]:
+        """One value per study, in the studies' order, from every process's batches."""
+        own = [
+            pair
+            for group, values in zip(self.groups, batches, strict=True)
+            for pair in zip(group, values.tolist() if isinstance(values, Tensor) else values, strict=True)
+        ]
+        return [value for _, value in sorted(gather_object(own))]
+
+    def _by_finding(self, probabilities: list[list[float]]) -> dict[str, tuple[Tensor, Tensor]]:
+        """For each finding, the probabilities and the truth of the studies whose label counts."""
+        scores = torch.tensor(probabilities)
+        present, counted = label_targets(torch.tensor([study.labels for study in self.data.studies]), self.model.config)
+        return {
+            name: (scores[counted[:, index], index], present[counted[:, index], index])
+            for index, name in enumerate(self.model.config.finding_names)
+        }
+
+    def _text_scores(self, texts: list[str]) -> dict[str, float]:
+        """BLEU-4 beside its control: the same texts dealt to other studies. Equal scores mean the image is not read."""
+        words = [split_words(text) for text in texts]
+        shuffles = [random.Random(seed).sample(words, len(words)) for seed in range(_SHUFFLES)]
+        return {
+            "bleu4": corpus_bleu(words, self.references),
+            "bleu4_shuffled": statistics.mean(corpus_bleu(shuffled, self.references) for shuffled in shuffles),
+            "distinct_texts": len(set(texts)),
+        }
