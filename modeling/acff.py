@@ -15,8 +15,8 @@ class AnomalyFusion(nn.Module):
         findings, width = len(config.finding_names), config.hidden_size
         self.anomaly_embeddings = nn.Embedding(2 * findings, width)  # row 2i: finding i absent; 2i + 1: present
         self.regions_to_findings = nn.Linear(config.region_grid**2, findings, bias=False)  # W_l
-        self.read_anomalies = Attention(width, config.num_attention_heads, config.dropout)
-        self.inform_regions = Attention(width, config.num_attention_heads, config.dropout)
+        self.read_anomalies = Attention(config)
+        self.inform_regions = Attention(config)
 
     def forward(self, regions: Tensor, view_mask: Tensor, findings: Tensor) -> tuple[Tensor, Tensor]:
         """Fuse `findings` (batch, findings; boolean) into `regions` (batch, views x regions, width).

@@ -5,14 +5,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache
 
+from .configuration_radscribe import RadscribeConfig
+
 
 class Attention(nn.Module):
     """Scaled dot-product attention of `queries` over `context`."""
 
-    def __init__(self, width: int, heads: int, dropout: float, layer_index: int = 0) -> None:
+    def __init__(self, config: RadscribeConfig, layer_index: int = 0) -> None:
         super().__init__()
-        self.heads = heads
-        self.dropout = dropout
+        width = config.hidden_size
+        self.heads = config.num_attention_heads
+        self.dropout = config.attention_dropout
         self.layer_index = layer_index
         self.q_proj = nn.Linear(width, width)
         self.k_proj = nn.Linear(width, width, bias=False)  # a bias here would cancel in the softmax

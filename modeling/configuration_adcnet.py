@@ -44,7 +44,7 @@ class ADCNetConfig(RadscribeConfig):
         true_label_share: With `"mix"`, the chance that a study gets its true labels.
         image_mix: Share of the filtered and aligned regions in the image's features (alpha).
         text_mix: The same for the report's tokens (beta).
-        temperature: Temperature of the contrastive loss.
+        contrastive_temperature: Divides the cosines of the contrastive loss (T).
         loss_weighting: Learn the three weights by uncertainty, or keep them fixed.
         anomaly_weight, contrastive_weight, text_weight: The weights, or their starting values.
     """
@@ -68,7 +68,7 @@ class ADCNetConfig(RadscribeConfig):
     true_label_share: float | int = 0.5
     image_mix: float | int = 0.5
     text_mix: float | int = 0.5
-    temperature: float | int = 0.07
+    contrastive_temperature: float | int = 0.07
     loss_weighting: Literal["uncertainty", "fixed"] = "uncertainty"
     anomaly_weight: float | int = 0.4
     contrastive_weight: float | int = 0.4
@@ -86,7 +86,9 @@ class ADCNetConfig(RadscribeConfig):
 
     def validate_losses(self) -> None:
         self._require_fraction("true_label_share", "image_mix", "text_mix")
-        self._require_positive("encoder_layers", "temperature", "anomaly_weight", "contrastive_weight", "text_weight")
+        self._require_positive(
+            "encoder_layers", "contrastive_temperature", "anomaly_weight", "contrastive_weight", "text_weight"
+        )
 
     @property
     def thresholds(self) -> dict[str, float]:

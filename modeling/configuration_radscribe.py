@@ -33,6 +33,7 @@ class RadscribeConfig(PreTrainedConfig):
     num_attention_heads: int = 8
     decoder_layers: int = 3
     dropout: float | int = 0.1
+    attention_dropout: float | int = 0.1
     pad_token_id: int = 0
     bos_token_id: int = 1
     eos_token_id: int = 2
@@ -57,7 +58,7 @@ class RadscribeConfig(PreTrainedConfig):
         self._require_positive(
             "region_grid", "vocab_size", "hidden_size", "intermediate_size", "num_attention_heads", "decoder_layers"
         )
-        self._require_fraction("dropout")
+        self._require_fraction("dropout", "attention_dropout")
         if self.hidden_size % self.num_attention_heads:
             raise ValueError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "

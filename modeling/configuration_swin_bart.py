@@ -44,6 +44,11 @@ class SwinBartConfig(RadscribeConfig):
     eos_token_id: int = 3
     tie_word_embeddings: bool = True
 
+    @property
+    def initializer_range(self) -> float:
+        """BART's 0.02 at its width of 768. A narrower decoder needs larger weights to notice the image at all."""
+        return 0.02 * (768 / self.hidden_size) ** 0.5
+
     def validate_regions(self) -> None:
         self._require_positive("regional_attention_heads", "num_image_tokens", "max_position_embeddings")
         self._require_fraction("projection_dropout")

@@ -30,7 +30,7 @@ class RegionTokenAlignment(nn.Module):
     def __init__(self, config: ADCNetConfig) -> None:
         super().__init__()
         self.config = config
-        self.text_attention = Attention(config.hidden_size, config.num_attention_heads, config.dropout)
+        self.text_attention = Attention(config)
         self.text_filter = AdaptiveFilter(config.hidden_size)
 
     def forward(
@@ -59,7 +59,7 @@ class RegionTokenAlignment(nn.Module):
             self.config.text_mix,
         )
         same_report = (reports[:, None] == reports[None]).all(-1)
-        return info_nce(gather_rows(cosines, self.training), same_report, self.config.temperature)
+        return info_nce(gather_rows(cosines, self.training), same_report, self.config.contrastive_temperature)
 
 
 def pair_cosines(

@@ -13,6 +13,8 @@ from .configuration_radscribe import RadscribeConfig
 from .global_batch import global_mean
 from .transformer import Decoder
 
+_DYNAMIC_CACHE_ONLY = "radscribe's models decode with the default dynamic cache only"
+
 
 @dataclass
 class ImageEncoding(ModelOutput):
@@ -80,6 +82,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         model, info = super().from_pretrained(pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs)
         if (missing := sorted(info["missing_keys"])) and not kwargs.get("ignore_mismatched_sizes"):
             raise OSError(f"{pretrained_model_name_or_path}: {len(missing)} weights are missing, such as {missing[0]}")
+        model.encoder.tower.freeze_idle_parameters()  # loading has made every parameter trainable
         return (model, info) if wants_info else model
 
     def get_encoder(self, modality: str | None = None) -> nn.Module:
@@ -111,7 +114,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         if cache is None and use_cache:
             cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         if cache is not None and not isinstance(getattr(cache, "self_attention_cache", None), DynamicCache):
-            raise ValueError("radscribe's models decode with the default dynamic cache only")
+            raise ValueError(_DYNAMIC_CACHE_ONLY)
 
         decoded = self.decoder(decoder_input_ids, memory, encoding.mask, cache, bool(output_attentions))
         logits = self.lm_head(decoded.states)
@@ -136,6 +139,9 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
     ) -> tuple[Tensor, dict[str, Any]]:
         """Copy only the tokens for each beam: `Attention` lets the beams of a study share its image."""
         return input_ids.repeat_interleave(expand_size, dim=0), model_kwargs
+
+    def _prepare_static_cache(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError(_DYNAMIC_CACHE_ONLY)
 
     def _reorder_cache(self, cache: EncoderDecoderCache, beam_indices: Tensor) -> EncoderDecoderCache:
         cache.self_attention_cache.reorder_cache(beam_indices)

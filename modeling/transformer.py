@@ -28,7 +28,7 @@ class EncoderLayer(nn.Module):
     def __init__(self, config: RadscribeConfig) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm(config.hidden_size)
-        self.attention = Attention(config.hidden_size, config.num_attention_heads, config.dropout)
+        self.attention = Attention(config)
         self.feed_forward_norm = nn.LayerNorm(config.hidden_size)
         self.feed_forward = FeedForward(config, nn.ReLU())
         self.dropout = nn.Dropout(config.dropout)
@@ -43,11 +43,11 @@ class DecoderLayer(nn.Module):
 
     def __init__(self, config: RadscribeConfig, index: int, bart_style: bool) -> None:
         super().__init__()
-        width, heads = config.hidden_size, config.num_attention_heads
+        width = config.hidden_size
         self.norm_last = bart_style
-        self.self_attention = Attention(width, heads, config.dropout, index)
+        self.self_attention = Attention(config, index)
         self.self_attention_norm = nn.LayerNorm(width)
-        self.cross_attention = Attention(width, heads, config.dropout, index)
+        self.cross_attention = Attention(config, index)
         self.cross_attention_norm = nn.LayerNorm(width)
         self.feed_forward = FeedForward(config, nn.GELU() if bart_style else nn.ReLU())
         self.feed_forward_norm = nn.LayerNorm(width)

@@ -26,6 +26,10 @@ class VisionTower(nn.Module):
             self.width: int = self.backbone.timm_model.num_features
         else:
             self.width = getattr(self.backbone.config, "hidden_size", None) or self.backbone.config.hidden_sizes[-1]
+        self.freeze_idle_parameters()
+
+    def freeze_idle_parameters(self) -> None:
+        """Data parallelism would wait in vain for their gradients."""
         for name, parameter in self.backbone.named_parameters():
             if IDLE_PARAMETERS.search(name):
                 parameter.requires_grad_(False)

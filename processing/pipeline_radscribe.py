@@ -43,7 +43,7 @@ class RadiologyReportPipeline(Pipeline):
 
     def _run(self, studies: Iterable[Any], size: int, options: dict[str, Any]) -> Iterator[Result]:
         # The base class batches by padding single studies' tensors, which cannot mix numbers of views.
-        findings = options.get("findings")
+        findings: Any = options.get("findings")
         per_study = findings is not None and not isinstance(findings, Mapping)
         if per_study and isinstance(studies, Sized) and len(findings) != len(studies):
             raise ValueError(f"findings has {len(findings)} entries for {len(studies)} studies")

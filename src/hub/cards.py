@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Any
 
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, ModelCardData
 from jinja2 import StrictUndefined, Template
 
 _CARDS = files("radscribe.model_cards")
@@ -22,11 +22,13 @@ def render_card(name: str, model_type: str, card: str | None = None, run: dict[s
         candidate = ModelCard(_CARDS.joinpath(f"{card}.md").read_text(encoding="utf-8"))
         if candidate.data.pop("trained_on") == run["dataset"]:
             own = candidate
-    metadata = own.data
-    metadata.library_name = "transformers"
-    metadata.pipeline_tag = "image-to-text"
-    metadata.language = "en"
-    metadata.tags = ["radiology", "radscribe", model_type]
+    metadata = ModelCardData(
+        library_name="transformers",
+        pipeline_tag="image-to-text",
+        language="en",
+        tags=["radiology", "radscribe", model_type],
+        **own.data.to_dict(),
+    )
     template = Template(
         _CARDS.joinpath("template.md").read_text(encoding="utf-8"),
         undefined=StrictUndefined,

@@ -58,7 +58,7 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
         present, counted = label_targets(torch.tensor([study.labels for study in studies]), config)
         config.finding_frequencies = (present.sum(0) / counted.sum(0).clamp(min=1)).tolist()
 
-    model = model_class(config)
+    model: PreTrainedModel = model_class(config)
     if tower is not None:
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
     if bart is not None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ class Batcher:
         """One batch per group of indices. A study's random changes depend on `seed` and its index alone."""
         jobs = [(group, seed) for group in groups]
         # Cached features are one memory map, which is quick to read and which a worker might have to copy.
-        loader = torch.utils.data.DataLoader(
+        loader: torch.utils.data.DataLoader[Any] = torch.utils.data.DataLoader(
             self,  # type: ignore[arg-type]
             batch_size=None,
             sampler=jobs,

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def train(recipe: Recipe, data_dir: Path, output_dir: Path, cache_dir: Path | No
         mixed_precision=choose_precision(settings.mixed_precision),
         kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
     )
+    if accelerator.device.type == "cpu" and torch.get_num_threads() * accelerator.num_processes == 1 < (
+        os.cpu_count() or 1
+    ):
+        logger.warning("training on one thread; `accelerate launch --cpu` uses every core")
     set_seed(settings.seed)
     model, training, validation = prepare_run(recipe, data_dir, cache_dir, accelerator)
     set_seed(settings.seed, device_specific=True)  # each process draws its own dropout

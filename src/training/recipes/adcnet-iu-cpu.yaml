@@ -12,6 +12,7 @@ model:
     num_attention_heads: 4
     encoder_layers: 1
     decoder_layers: 3
+    attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
   dataset: iu_xray
   max_views: 2

@@ -12,6 +12,7 @@ model:
     decoder_layers: 3
     max_position_embeddings: 128
     dropout: 0.2
+    attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
   dataset: roco
 images:

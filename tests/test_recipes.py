@@ -1,0 +1,66 @@
+import pytest
+
+from radscribe.hub.cards import card_names
+from radscribe.training.optimization import rate_factor
+from radscribe.training.recipe_files import RECIPES, load_recipe, recipe_yaml
+
+
+def test_the_recipes_that_ship():
+    assert set(RECIPES) == {"adcnet-iu", "adcnet-mimic", "swin-bart-roco", "adcnet-iu-cpu", "caption-roco-cpu"}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_has_a_card_and_survives_saving(name, tmp_path):
+    recipe = load_recipe(name)
+    assert recipe.card == name and name in card_names()
+    (tmp_path / "saved.yaml").write_text(recipe_yaml(recipe))
+    assert load_recipe(str(tmp_path / "saved.yaml")) == recipe
+
+
+def test_a_recipe_extends_another_and_overrides_win(tmp_path):
+    (tmp_path / "own.yaml").write_text("extends: swin-bart-roco\ntraining: {epochs: 7, batch_size: 4}\n")
+    overrides = {
+        "batch-size": "2",
+        "training.learning_rate": "3e-4",
+        "mixed_precision": "no",
+        "model.config.regional_attention": "off",
+        "tower": "null",
+    }
+    recipe = load_recipe(str(tmp_path / "own.yaml"), overrides)
+    training = recipe.training
+    assert (training.epochs, training.batch_size, training.learning_rate, training.patience) == (7, 2, 3e-4, 3)
+    assert (training.mixed_precision, recipe.model.tower) == ("no", None)
+    assert recipe.model.config == {"regional_attention": "off"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"epocs": "3"}, "did you mean epochs"),
+        ({"training.epocs": "3"}, "did you mean training.epochs"),
+        ({"epochs": "many"}, "training.epochs: .*integer"),
+        ({"batch_size": "0"}, "training.batch_size: .*greater than 0"),
+        ({"model.config.use_frfaa": "false"}, "did you mean use_frfa"),
+        ({"model.config.label_source": "guess"}, "label_source"),
+        ({"flip": "0.5"}, "cache_features needs"),
+        ({"version": "2"}, "version"),
+        ({"card": "adcnet-ui"}, "did you mean adcnet-iu"),
+    ],
+)
+def test_a_wrong_key_or_value_is_named(overrides, message):
+    with pytest.raises(ValueError, match=message):
+        load_recipe("adcnet-iu-cpu", overrides)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("a: [", "not valid YAML"), ("- a", "mapping"), ("extends: r", "itself")]
+)
+def test_a_broken_recipe_file_is_named(tmp_path, text, message):
+    (tmp_path / "r").write_text(text)
+    with pytest.raises(ValueError, match=f"/r: .*{message}"):
+        load_recipe(str(tmp_path / "r"))
+
+
+def test_the_papers_rate_falls_by_a_fifth_each_epoch():
+    settings = load_recipe("adcnet-iu").training
+    assert [rate_factor(step, 10, settings) for step in (0, 9, 10, 25)] == pytest.approx([1, 1, 0.8, 0.64])
