@@ -1,5 +1,6 @@
 """Label tables as CheXpert and CheXbert write them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
@@ -9,7 +10,8 @@ from .tables import Row, column_key, read_table, rows_by_id
 Labels = dict[str, int | None]
 
 _SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS}
-_NOT_FINDINGS = {"id", "reports", "report impression", "text", "unnamed: 0"}
+TEXT_COLUMNS = ("Reports", "Report Impression", "text")
+_NOT_FINDINGS = {"id", "unnamed: 0", *map(column_key, TEXT_COLUMNS)}
 
 
 def read_finding_labels(path: Path) -> dict[str, Labels]:
@@ -21,7 +23,11 @@ def read_finding_labels(path: Path) -> dict[str, Labels]:
     names = [_SPELLINGS.get(column_key(name), name) for name in table.columns if column_key(name) not in _NOT_FINDINGS]
     if not names:
         raise ValueError(f"{path}: no finding columns beside the id")
-    return {study_id: {name: _label(row, name) for name in names} for study_id, row in rows_by_id(table).items()}
+    return {study_id: row_labels(row, names) for study_id, row in rows_by_id(table).items()}
+
+
+def row_labels(row: Row, names: Sequence[str]) -> Labels:
+    return {name: _label(row, name) for name in names}
 
 
 def _label(row: Row, name: str) -> int | None:

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def load_iu_xray(folder: Path) -> Collection:
     """The target text is the findings section. Each study is its own group: the collection has one per patient."""
-    reports = rows_by_id(read_table(folder / "indiana_reports.csv", ["uid", *_SECTIONS]), "uid")
+    reports = rows_by_id(read_table(folder / "indiana_reports.csv", ["uid", "MeSH", *_SECTIONS]), "uid")
     files = index_images(folder / "images")
     views: defaultdict[str, list[tuple[str, Path]]] = defaultdict(list)
     ids = {}
@@ -32,7 +32,7 @@ def load_iu_xray(folder: Path) -> Collection:
 
     annotation = folder / "annotation.json"
     if annotation.exists():
-        splits = _standard_split(annotation)
+        splits = {split: [study_id for study_id, _ in rows] for split, rows in read_annotation(annotation).items()}
     else:
         logger.warning("%s is missing, so the split is a seeded 7:1:2 and not the standard one", annotation)
         splits = _seeded_split([ids.get(uid, f"CXR{uid}") for uid, row in reports.items() if row["findings"]])
@@ -46,7 +46,8 @@ def load_iu_xray(folder: Path) -> Collection:
             ordered = _frontal_first(views[uid])
             sections = {name: reports[uid][name] for name in _SECTIONS}
             images, names = [path for _, path in ordered], [view for view, _ in ordered]
-            collection.add(split, study_id, images, names, sections["findings"], uid, **sections)
+            mesh = [entry.strip() for entry in reports[uid]["MeSH"].split(";") if entry.strip()]
+            collection.add(split, study_id, images, names, sections["findings"], uid, mesh=mesh, **sections)
     return collection
 
 
@@ -55,13 +56,16 @@ def _uid(study_id: str) -> str:
     return str(int(match[1])) if match else study_id
 
 
-def _standard_split(annotation: Path) -> dict[str, list[str]]:
+def read_annotation(annotation: Path) -> dict[str, list[tuple[str, str]]]:
+    """R2Gen's `annotation.json`: for each split, its ids and reports."""
     try:
         entries = json.loads(read_text(annotation))
         keys = {"train": "train", "validation": "val", "test": "test"}
-        return {split: [entry["id"] for entry in entries[key]] for split, key in keys.items()}
+        return {split: [(str(entry["id"]), entry["report"]) for entry in entries[key]] for split, key in keys.items()}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise ValueError(f"{annotation}: expected JSON with lists of studies under train, val and test") from error
+        raise ValueError(
+            f"{annotation}: expected JSON with lists of id and report under train, val and test"
+        ) from error
 
 
 def _seeded_split(study_ids: list[str]) -> dict[str, list[str]]:

@@ -33,7 +33,7 @@ class Collection:
     dropped: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(
-        self, split: str, study_id: str, images: list[Path], views: list[str], text: str, group: str, **extra: str
+        self, split: str, study_id: str, images: list[Path], views: list[str], text: str, group: str, **extra: Any
     ) -> None:
         if not text:
             self.dropped["no text"].append(study_id)
@@ -65,8 +65,9 @@ class Collection:
         if account:
             logger.warning("%s: left out %s", self.folder, account)
 
-        features = Features({column: Value("string") for column in studies[0]})
-        features.update(images=List(Image()), views=List(Value("string")))
+        text = Value("string")
+        features = Features({name: List(text) if isinstance(cell, list) else text for name, cell in studies[0].items()})
+        features["images"] = List(Image())
         if "labels" in features:
             names = next(study["labels"] for study in studies if study["labels"])
             features["labels"] = {name: Value("int8") for name in names}
@@ -79,6 +80,12 @@ class Collection:
 
     def _studies(self) -> list[dict[str, Any]]:
         return [study for rows in self.splits.values() for study in rows]
+
+
+def rows_with_paths(split: Dataset) -> list[dict[str, Any]]:
+    """A split's rows with each image as its path, so that `read_image` can open it."""
+    rows = split.with_format("arrow")[:].to_pylist()
+    return [row | {"images": [image["path"] for image in row["images"]]} for row in rows]
 
 
 def index_images(folder: Path) -> dict[str, Path]:

@@ -29,6 +29,9 @@ class Table:
     columns: list[str]
     rows: list[Row]
 
+    def has(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.columns)
+
 
 def column_key(name: str) -> str:
     """Column names match whatever their case and spacing."""

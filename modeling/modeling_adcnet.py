@@ -150,16 +150,24 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         if isinstance(module, LossWeights):
             if module.log_variances is not None:
                 init.copy_(module.log_variances, torch.tensor([-math.log(w) for w in module.weights.values()]))
+        elif module is self.get_input_embeddings():
+            init.normal_(module.weight, std=self.config.hidden_size**-0.5)  # they are multiplied by its inverse
         elif isinstance(module, nn.Embedding):
-            # Both tables start at the scale of the regions; words are multiplied by the root of the width.
-            is_words = module is self.get_input_embeddings()
-            init.normal_(module.weight, std=self.config.hidden_size**-0.5 if is_words else 1.0)
+            # ACFF's attention starts as a mean over all findings, in which the absent ones would drown a present one.
+            findings = module.num_embeddings // 2
+            sizes = torch.tensor([1 / findings, 1.0]).repeat(findings)
+            init.copy_(module.weight, sizes[:, None] * torch.randn(module.weight.shape))
         elif isinstance(module, nn.Linear):
-            init.xavier_uniform_(module.weight)
+            init.xavier_uniform_(module.weight, gain=0.2 if module in self._residual_outputs() else 1.0)
             if module.bias is not None:
                 init.zeros_(module.bias)
         else:
             super()._init_weights(module)
+
+    def _residual_outputs(self) -> list[nn.Module]:
+        """The layers that add to the words and regions. They start small, or training spends epochs undoing them."""
+        blocks = nn.ModuleList([self.encoder.layers, self.decoder.layers, self.alignment or nn.Identity()])
+        return [module for name, module in blocks.named_modules() if name.endswith((".out_proj", ".fc2"))]
 
     @can_return_tuple
     def forward(

@@ -1,7 +1,8 @@
 """Starting a model from published parts: a vision tower, BART's decoder, another model's word embeddings."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -23,21 +24,29 @@ _BART_NAMES = {
 _BART_POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
 
 
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """For loading a model without its task head, which transformers would report at length."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
 def fetch_model(name: str, revision: str | None = None) -> PreTrainedModel:
     """A published model without its task head. Anything that is missing is an error, never a random start."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # the task head is left behind on purpose, which transformers would report
     try:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if isinstance(config, TimmWrapperConfig):  # leave out the names of ImageNet's 1,000 classes
             config = TimmWrapperConfig(architecture=config.architecture, model_args=config.model_args)
-        model, info = AutoModel.from_pretrained(
-            name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True
-        )
+        with quiet_loading():
+            model, info = AutoModel.from_pretrained(
+                name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True
+            )
     except (OSError, ValueError) as error:
         raise OSError(f"{name}: cannot load these pretrained weights ({str(error).strip().splitlines()[0]})") from error
-    finally:
-        logging.set_verbosity(verbosity)
     if missing := sorted(key for key in info["missing_keys"] if not IDLE_PARAMETERS.search(key)):
         raise OSError(f"{name}: {len(missing)} weights are missing, such as {missing[0]}")
     return model

@@ -1,5 +1,6 @@
 """From files and text to tensors, and back to prose. The files in this folder travel to the Hub as remote code."""
 
+from .finding_labeller import label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .image_reading import ImageError, read_image
 from .pipeline_radscribe import RadiologyReportPipeline
@@ -11,5 +12,6 @@ __all__ = [
     "RadiologyReportPipeline",
     "RadscribeImageProcessor",
     "SwinBartProcessor",
+    "label_report",
     "read_image",
 ]

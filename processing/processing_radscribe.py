@@ -7,6 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
+from .finding_labeller import label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .pipeline_radscribe import RadiologyReportPipeline
 from .prose import to_prose
@@ -122,6 +123,7 @@ class ADCNetProcessor(RadscribeProcessor):
     """Gives `pixel_values` (batch, views, 3, H, W) and `view_mask` (batch, views)."""
 
     clean_text = staticmethod(clean_report)
+    label_report = staticmethod(label_report)
 
     def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
         present = [torch.ones(len(study), dtype=torch.bool) for study in studies]

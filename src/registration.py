@@ -16,7 +16,8 @@ for model_type, (config, model, processor) in FAMILIES.items():
     AutoConfig.register(model_type, config, exist_ok=True)
     AutoModel.register(config, model, exist_ok=True)
     AutoModelForImageTextToText.register(config, model, exist_ok=True)
-    AutoImageProcessor.register(config, image_processor_classes={"pil": RadscribeImageProcessor}, exist_ok=True)
+    backends = dict.fromkeys(("pil", "torchvision"), RadscribeImageProcessor)  # the same pixels whichever is asked for
+    AutoImageProcessor.register(config, image_processor_classes=backends, exist_ok=True)
     AutoProcessor.register(config, processor, exist_ok=True)
 
 PIPELINE_REGISTRY.register_pipeline(TASK, RadiologyReportPipeline, pt_model=AutoModel, type="image")

@@ -111,9 +111,10 @@ def write_iu_xray(folder, sizes=(32, 8, 4)):
         for _ in range(size):
             uid += 1
             case, study_id = CASES[uid % 4], f"CXR{uid}_IM-{uid:04}"
-            reports.append([uid, "normal", "normal", "Xray", "Cough, fever", "None.", report(*case), "Stable."])
+            mesh = ";".join(f"{name}/mild" for name, found in zip(FINDINGS, case, strict=True) if found) or "normal"
+            reports.append([uid, mesh, "normal", "Xray", "Cough, fever", "None.", report(*case), "Stable."])
             labels.append([uid, study_id, *("1.0" if found else "" for found in case)])
-            annotation.setdefault(split, []).append({"id": study_id})
+            annotation.setdefault(split, []).append({"id": study_id, "report": report(*case)})
             for number, view in enumerate(["Lateral", "Frontal"] if uid % 3 else ["Frontal"], start=1):
                 name = f"{uid}_IM-{uid:04}-{number}001.dcm.png"
                 draw(*case, seed=10 * uid + number).save(images / name)

@@ -11,6 +11,8 @@ image, scratch, *folders = sys.argv[1:]
 texts = {}
 for index, folder in enumerate(folders):
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
+    if type(processor).__name__ == "ADCNetProcessor":
+        assert processor.label_report("No edema.")["Edema"].state == "absent"
     found = texts[folder] = []
     for auto_class in (AutoModel, AutoModelForImageTextToText):
         model = auto_class.from_pretrained(folder, trust_remote_code=True)

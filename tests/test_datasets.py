@@ -23,6 +23,7 @@ def test_iu_xray_rows(drawn_data):
         "views": ["frontal", "lateral"],
         "text": report(True, False),
         "group": "1",
+        "mesh": ["Cardiomegaly/mild"],
         "indication": "Cough, fever",
         "comparison": "None.",
         "findings": report(True, False),

@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModel
 
 import radscribe
 from radscribe.hub.cards import render_card
+from radscribe.inference import feature_cache
 from radscribe.processing import ImageError
-from radscribe.training import feature_cache
 from radscribe.training.loop import train
 from radscribe.training.recipe import Recipe
 from radscribe.training.validation import Validator
@@ -105,15 +105,17 @@ def test_test_images_are_never_read_and_a_bad_training_image_is_named(drawn_data
         train_tiny("swin_bart", data, tmp_path / "bad", num_workers=1)
 
 
-def test_adcnet_needs_labels(drawn_data, tmp_path):
+def test_adcnet_takes_its_labels_from_the_table_or_else_the_labeller(drawn_data, tmp_path):
     data = shutil.copytree(drawn_data["adcnet"], tmp_path / "data")
     table = data / "chexbert_labels.csv"
     table.write_text("\n".join(table.read_text().splitlines()[:5]))
     with pytest.raises(ValueError, match="no row for the study CXR5_"):
         train_tiny("adcnet", data, tmp_path / "run")
     table.unlink()
-    with pytest.raises(ValueError, match="pass --labels"):
-        train_tiny("adcnet", data, tmp_path / "run")
+    assert train_tiny("adcnet", data, tmp_path / "run") == train_tiny(
+        "adcnet", drawn_data["adcnet"], tmp_path / "table"
+    )
+    assert "radscribe's rules" in (tmp_path / "run/README.md").read_text()
 
 
 def test_a_used_folder_is_left_alone(drawn_data, tmp_path):

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         files = [file for path in arguments.paths for file in _image_files(path)]
         studies = [(str(arguments.paths[0]), files)] if arguments.study else [(str(file), [file]) for file in files]
-    pipeline = load_pipeline(arguments.model, device=_device(arguments.device))
+    pipeline = load_pipeline(arguments.model, device=check_device(arguments.device))
     print(NOTICE, file=sys.stderr)
     return print_studies(pipeline, studies, arguments.batch_size, arguments.json)
 
@@ -74,7 +74,7 @@ def _looks_like_image(file: Path) -> bool:
         return is_dicom(opened.read(132))
 
 
-def _device(name: str | None) -> torch.device | None:
+def check_device(name: str | None) -> torch.device | None:
     """transformers would fall back to the CPU for some devices that are not there."""
     if name is None:
         return None

@@ -1,1 +1,38 @@
-"""Scores for generated text and predicted findings."""
+"""Scores for generated text, with intervals and controls. `evaluate.Metric` classes are in `.metrics`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .cases import Case
+from .labellers import LabelFunction, from_function
+from .results import summarize
+from .scoring import Settings, score_cases
+
+__all__ = ["score"]
+
+
+def score(
+    predictions: Sequence[str],
+    references: Sequence[str],
+    *,
+    groups: Sequence[str] | None = None,
+    train_texts: Sequence[str] = (),
+    labeller: LabelFunction | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score texts as `radscribe score --json` does.
+
+    Args:
+        groups: Each study's patient or article, which the intervals resample.
+        train_texts: For the controls, and for the vocabulary of the `r2gen` protocol.
+        labeller: A function from a text to a state for each finding, in place of the built-in rules.
+        settings: `protocol`, `variant`, `task`, `uncertain`, `meteor`, `bertscore` and `bertscore_layer`.
+    """
+    ids = [str(index) for index in range(len(references))]
+    owners = ids if groups is None else list(map(str, groups))
+    if not len(predictions) == len(references) == len(owners):
+        raise ValueError(f"there are {len(predictions)} predictions, {len(ids)} references and {len(owners)} groups")
+    cases = [Case(*fields) for fields in zip(ids, predictions, references, owners, strict=True)]
+    if labeller is not None:
+        settings["labeller"] = from_function(labeller)
+    return summarize(score_cases(cases, Settings(**settings), list(train_texts)))

@@ -33,14 +33,21 @@ def locate(model: str | os.PathLike[str]) -> str:
     return model
 
 
+def model_type_of(model: str | os.PathLike[str]) -> str:
+    source = locate(model)
+    try:
+        return PreTrainedConfig.get_config_dict(source)[0].get("model_type", "")
+    except (OSError, ValueError) as error:
+        raise OSError(f"{model}: cannot read its config: {str(error).splitlines()[0]}") from error
+
+
 def load_pipeline(model: str | os.PathLike[str], *, device: Any = None) -> RadiologyReportPipeline:
     """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
 
     It runs the installed code, never code from the folder. Without a `device` it takes a GPU if there is one.
     """
-    source = locate(model)
+    source, model_type = locate(model), model_type_of(model)
     try:
-        model_type = PreTrainedConfig.get_config_dict(source)[0].get("model_type")
         if model_type not in FAMILIES:
             raise ValueError(f"not a radscribe model: its type is {model_type!r}")
         is_starter = (Path(source) / TOWER_FILE).exists()

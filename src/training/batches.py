@@ -10,8 +10,10 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
+from radscribe.dataset_scripts.studies import rows_with_paths
 from radscribe.processing import ImageError
 from radscribe.processing.augmentation import Augmentation
+from radscribe.processing.finding_labeller import STATE_CODES, label_report
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
 
@@ -23,21 +25,28 @@ class Study:
 
 
 def read_studies(rows: Dataset, max_views: int, limit: int | None, findings: Sequence[str] | None) -> list[Study]:
-    """The first `limit` rows, with their first views and their labels in the order of `findings`."""
-    if findings is not None:
-        if "labels" not in rows.features:
-            raise ValueError("this model learns from finding labels, and the data has none: pass --labels TABLE")
-        if missing := [name for name in findings if name not in rows.features["labels"]]:
-            raise ValueError(f"the label table has no column {missing[0]!r}, which model.config.finding_names lists")
+    """The first `limit` rows, with their first views and their labels in the order of `findings`.
+
+    Data that brings no labels gets them from the labeller.
+    """
     studies = []
-    for row in rows.with_format("arrow")[:limit].to_pylist():  # paths, not decoded images
-        labels = None
-        if findings is not None:
-            if row["labels"] is None:
-                raise ValueError(f"the label table has no row for the study {row['id']}")
-            labels = [math.nan if row["labels"][name] is None else float(row["labels"][name]) for name in findings]
-        studies.append(Study([image["path"] for image in row["images"][:max_views]], row["text"], labels))
+    for row in rows_with_paths(rows)[:limit]:
+        labels = None if findings is None else _labels(row, findings)
+        studies.append(Study(row["images"][:max_views], row["text"], labels))
     return studies
+
+
+def _labels(row: dict[str, Any], findings: Sequence[str]) -> list[float]:
+    if "labels" in row:
+        source, codes = "the label table", row["labels"]
+    else:
+        states = label_report(row["text"])
+        source, codes = "the labeller", {name: STATE_CODES.get(label.state or "") for name, label in states.items()}
+    if codes is None:
+        raise ValueError(f"the label table has no row for the study {row['id']}")
+    if missing := [name for name in findings if name not in codes]:
+        raise ValueError(f"{source} has no finding {missing[0]!r}: pass --labels with a table that has it")
+    return [math.nan if codes[name] is None else float(codes[name]) for name in findings]
 
 
 @dataclass

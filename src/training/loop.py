@@ -14,9 +14,10 @@ from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from radscribe.hub.folders import require_unused
+from radscribe.inference.feature_cache import choose_precision
 
 from .batches import Batcher, epoch_groups
-from .optimization import build_optimizer, choose_precision, rate_factor
+from .optimization import build_optimizer, rate_factor
 from .preparation import prepare_run
 from .recipe import Recipe
 from .run_folder import RunFolder
@@ -30,7 +31,7 @@ def train(recipe: Recipe, data_dir: Path, output_dir: Path, cache_dir: Path | No
     settings = recipe.training
     require_unused(output_dir)
     accelerator = Accelerator(
-        mixed_precision=choose_precision(settings.mixed_precision),
+        mixed_precision=settings.mixed_precision and choose_precision(settings.mixed_precision),
         kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
     )
     if accelerator.device.type == "cpu" and torch.get_num_threads() * accelerator.num_processes == 1 < (
@@ -38,7 +39,7 @@ def train(recipe: Recipe, data_dir: Path, output_dir: Path, cache_dir: Path | No
     ):
         logger.warning("training on one thread; `accelerate launch --cpu` uses every core")
     set_seed(settings.seed)
-    model, training, validation = prepare_run(recipe, data_dir, cache_dir, accelerator)
+    model, training, validation, labeller = prepare_run(recipe, data_dir, cache_dir, accelerator)
     set_seed(settings.seed, device_specific=True)  # each process draws its own dropout
 
     trainer = Trainer(model, training, recipe, accelerator)
@@ -47,6 +48,7 @@ def train(recipe: Recipe, data_dir: Path, output_dir: Path, cache_dir: Path | No
         "dataset": recipe.data.dataset,
         "train_studies": len(training.studies),
         "validation_studies": len(validation.studies),
+        "labeller": labeller,
         "best_by": settings.best_by,
         "world_size": accelerator.num_processes,
         "device": accelerator.device.type,
@@ -135,10 +137,8 @@ class Trainer:
         return dict(zip(output.losses, values.tolist(), strict=True))
 
 
-def _merit(record: dict[str, Any], best_by: str) -> tuple[float, float]:
-    """Higher is better. The loss breaks ties, as between the BLEU scores of 0 early in a run."""
-    scores = record["validation"]
-    return scores["bleu4"] if best_by == "bleu4" else 0.0, -scores["text_loss"]
+def _merit(record: dict[str, Any], best_by: str) -> float:
+    return record["validation"]["bleu4"] if best_by == "bleu4" else -record["validation"]["text_loss"]
 
 
 def _summary(record: dict[str, Any], is_best: bool) -> str:

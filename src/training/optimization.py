@@ -1,4 +1,4 @@
-"""The optimiser, its schedule and the precision."""
+"""The optimiser and its schedule."""
 
 import math
 
@@ -29,12 +29,3 @@ def rate_factor(step: int, steps_per_epoch: int, settings: TrainingSection) -> f
     if settings.schedule == "cosine":
         return warmup * (1 + math.cos(math.pi * step / (settings.epochs * steps_per_epoch))) / 2
     return warmup * settings.epoch_decay ** (step // steps_per_epoch)
-
-
-def choose_precision(setting: str | None) -> str | None:
-    """`auto` is bfloat16 where the hardware computes in it. `None` leaves the choice to `accelerate launch`."""
-    if setting != "auto":
-        return setting
-    if torch.cuda.is_available():
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"

@@ -8,12 +8,13 @@ from accelerate import Accelerator
 from transformers import PreTrainedModel
 
 from radscribe.dataset_scripts import load_dataset
+from radscribe.inference.feature_cache import cached_features
 from radscribe.processing import read_image
 from radscribe.processing.augmentation import Augmentation
+from radscribe.processing.finding_labeller import LABELLER_NAME
 
 from .assembly import assemble, finding_names
 from .batches import Batcher, Study, read_studies
-from .feature_cache import cached_features, default_cache_dir
 from .recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -21,10 +22,16 @@ logger = logging.getLogger(__name__)
 
 def prepare_run(
     recipe: Recipe, data_dir: Path, cache_dir: Path | None, accelerator: Accelerator
-) -> tuple[PreTrainedModel, Batcher, Batcher]:
-    """The model, and the training and validation data. The test split is never used."""
+) -> tuple[PreTrainedModel, Batcher, Batcher, str | None]:
+    """The model, the training and validation data, and the labeller's name if it made their labels.
+
+    The test split is never used.
+    """
     data, findings = recipe.data, finding_names(recipe)
     dataset = load_dataset(data.dataset, data_dir, labels=data.labels)
+    labeller = LABELLER_NAME if findings is not None and "labels" not in dataset["train"].features else None
+    if labeller and accelerator.is_main_process:
+        logger.info("the data has no finding labels, so they come from %s", labeller)
     splits = []
     for split, limit in (("train", data.max_train_studies), ("validation", data.max_validation_studies)):
         if not len(dataset[split]):
@@ -38,12 +45,12 @@ def prepare_run(
     training = Batcher(splits[0], processor, None, Augmentation(**recipe.augmentation.model_dump()), data.view_dropout)
     validation = Batcher(splits[1], processor)
     if recipe.training.cache_features:
-        for batcher in (training, validation):
-            paths = [path for study in batcher.studies for path in study.images]
-            batcher.features = cached_features(
-                paths, model.encoder.tower, processor.image_processor, accelerator, cache_dir or default_cache_dir()
-            )
-    return model, training, validation
+        tower, precision = model.encoder.tower.to(accelerator.device), accelerator.mixed_precision
+        with accelerator.local_main_process_first():
+            for batcher in (training, validation):
+                paths = [path for study in batcher.studies for path in study.images]
+                batcher.features = cached_features(paths, tower, processor.image_processor, precision, cache_dir)
+    return model, training, validation, labeller
 
 
 def _warn_if_squashed(studies: Sequence[Study]) -> None:

@@ -1,10 +1,9 @@
 """Scoring a model on the validation studies. Each process takes a share, and every study counts once."""
 
-import random
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object, send_to_device
@@ -12,15 +11,14 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
-from radscribe.evaluation.bleu import corpus_bleu
-from radscribe.evaluation.label_head import auroc, break_even_threshold
+from radscribe.evaluation.controls import shuffles
+from radscribe.evaluation.label_head import auroc, break_even_threshold, has_enough_cases
+from radscribe.evaluation.protocols import plain_words
+from radscribe.evaluation.text_scores import TextScorer, bleu_scores
 from radscribe.modeling.findings import label_targets
-from radscribe.processing.tokenization_radscribe import split_words
 
 from .batches import Batcher
 from .recipe import TrainingSection
-
-_SHUFFLES = 10
 
 
 class Validator:
@@ -29,7 +27,7 @@ class Validator:
         own = range(accelerator.process_index, len(data.studies), accelerator.num_processes)
         size = max(settings.batch_size // accelerator.num_processes, 1)
         self.groups = [own[start : start + size] for start in range(0, len(own), size)]
-        self.references = [split_words(data.processor.clean_text(study.text)) for study in data.studies]
+        self.scorer = TextScorer([plain_words(study.text) for study in data.studies])
 
     @torch.no_grad()
     def __call__(self) -> dict[str, Any]:
@@ -53,8 +51,10 @@ class Validator:
         scores = {"text_loss": sum(loss * tokens for loss, tokens in losses) / sum(tokens for _, tokens in losses)}
         scores |= self._text_scores(self._gather(texts))
         if self.data.studies[0].labels is not None:
-            areas = {name: auroc(*pair) for name, pair in self._by_finding(self._gather(probabilities)).items()}
-            return scores | {"auroc": {name: area for name, area in areas.items() if area is not None}}
+            findings = self._by_finding(self._gather(probabilities))
+            scores["auroc"] = {
+                name: float(auroc(*pair)) for name, pair in findings.items() if has_enough_cases(pair[1])
+            }
         return scores
 
     def _encode(self) -> Iterator[tuple[Tensor, Any]]:
@@ -76,21 +76,25 @@ class Validator:
         ]
         return [value for _, value in sorted(gather_object(own))]
 
-    def _by_finding(self, probabilities: list[list[float]]) -> dict[str, tuple[Tensor, Tensor]]:
+    def _by_finding(self, probabilities: list[list[float]]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each finding, the probabilities and the truth of the studies whose label counts."""
         scores = torch.tensor(probabilities)
         present, counted = label_targets(torch.tensor([study.labels for study in self.data.studies]), self.model.config)
         return {
-            name: (scores[counted[:, index], index], present[counted[:, index], index])
+            name: (scores[counted[:, index], index].numpy(), present[counted[:, index], index].numpy())
             for index, name in enumerate(self.model.config.finding_names)
         }
 
     def _text_scores(self, texts: list[str]) -> dict[str, float]:
         """BLEU-4 beside its control: the same texts dealt to other studies. Equal scores mean the image is not read."""
-        words = [split_words(text) for text in texts]
-        shuffles = [random.Random(seed).sample(words, len(words)) for seed in range(_SHUFFLES)]
+        words = list(map(plain_words, texts))
+
+        def bleu4(orders: Sequence[Sequence[int]]) -> float:
+            counts = [self.scorer.statistics([words[index] for index in order])["bleu"] for order in orders]
+            return float(bleu_scores(np.sum(counts, axis=(0, 1)))["bleu4"])
+
         return {
-            "bleu4": corpus_bleu(words, self.references),
-            "bleu4_shuffled": statistics.mean(corpus_bleu(shuffled, self.references) for shuffled in shuffles),
+            "bleu4": bleu4([range(len(words))]),
+            "bleu4_shuffled": bleu4(shuffles(len(words))),
             "distinct_texts": len(set(texts)),
         }

@@ -11,8 +11,10 @@ model:
     intermediate_size: 512
     num_attention_heads: 4
     encoder_layers: 1
-    decoder_layers: 3
+    decoder_layers: 2
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
+    text_weight: 1.0
+    contrastive_weight: 0.05  # at the paper's 0.4 it takes over the word embeddings of so short a run
 data:
   dataset: iu_xray
   max_views: 2
@@ -28,7 +30,7 @@ text:
 training:
   epochs: 14
   batch_size: 16
-  learning_rate: 5e-4
+  learning_rate: 1e-3
   weight_decay: 0.05
   schedule: cosine
   warmup_steps: 100
@@ -36,7 +38,8 @@ training:
   mixed_precision: auto
   cache_features: true
   fit_thresholds: true
-  best_by: bleu4
+  best_by: text_loss
 generation:
-  num_beams: 3
-  no_repeat_ngram_size: 5
+  num_beams: 2  # a wider beam finds the normal report more often
+  length_penalty: 2.0
+  no_repeat_ngram_size: 4

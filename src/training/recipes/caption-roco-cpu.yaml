@@ -24,7 +24,7 @@ images:
 text:
   max_tokens: 64
 training:
-  epochs: 14
+  epochs: 9
   batch_size: 32
   learning_rate: 7e-4
   weight_decay: 0.05
@@ -36,5 +36,6 @@ training:
   best_by: text_loss
 generation:
   num_beams: 4
-  length_penalty: 1.1
+  length_penalty: 1.2
   no_repeat_ngram_size: 2
+  repetition_penalty: 1.3

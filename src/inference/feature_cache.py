@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from tqdm import tqdm
 
 from radscribe.modeling.vision_tower import VisionTower
@@ -18,19 +17,27 @@ _VERSION = 1  # raise it when the same files and settings would give other featu
 _BATCH_SIZE = 16
 
 
-def default_cache_dir() -> Path:
+def _default_cache_dir() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
 
 
+def choose_precision(setting: str) -> str:
+    """`auto` is bfloat16 where the hardware computes in it."""
+    if setting != "auto":
+        return setting
+    if torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+
+
 def cached_features(
-    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, accelerator: Accelerator, cache_dir: Path
+    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, cache_dir: Path | None
 ) -> dict[str, np.ndarray]:
-    """Each file's features (regions, width) in half precision, mapped from disk."""
-    file = cache_dir / "features" / f"{_fingerprint(paths, tower, images, accelerator.mixed_precision)}.npy"
-    with accelerator.local_main_process_first():
-        if not file.exists():
-            _compute(paths, tower, images, accelerator, file)
+    """Each file's features (regions, width) in half precision, mapped from disk. They are computed where `tower` is."""
+    file = (cache_dir or _default_cache_dir()) / "features" / f"{_fingerprint(paths, tower, images, precision)}.npy"
+    if not file.exists():
+        _compute(paths, tower, images, precision, file)
     return dict(zip(paths, np.load(file, mmap_mode="r"), strict=True))
 
 
@@ -48,9 +55,9 @@ def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImag
 
 @torch.no_grad()
 def _compute(
-    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, accelerator: Accelerator, file: Path
+    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, file: Path
 ) -> None:
-    tower.eval().to(accelerator.device)
+    device, dtype = tower.eval().backbone.device, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
     file.parent.mkdir(parents=True, exist_ok=True)
     header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), tower.grid**2, tower.width)}
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
@@ -59,8 +66,8 @@ def _compute(
             np.lib.format.write_array_header_1_0(output, header)
             for start in range(0, len(paths), _BATCH_SIZE):
                 pixels = images(paths[start : start + _BATCH_SIZE])["pixel_values"]
-                with accelerator.autocast():
-                    features = tower(pixels.to(accelerator.device))
+                with torch.autocast(device.type, dtype, enabled=dtype is not None):
+                    features = tower(pixels.to(device))
                 output.write(features.half().cpu().numpy().tobytes())
                 progress.update(len(pixels))
         partial.replace(file)

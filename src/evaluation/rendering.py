@@ -1,0 +1,100 @@
+"""Results and comparisons as tables to read."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .names import in_table_order, score_title
+
+Rows = Sequence[Sequence[str]]
+
+_TRUTHS = {"clinical": "against the labelled references", "mesh": "against the indexers' MeSH coding"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\u00b1": r"$\pm$"}
+
+
+def format_table(rows: Rows, style: str = "text") -> str:
+    """The first row is the header. `style` is `text`, `markdown` or `latex`."""
+    if style == "markdown":
+        lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
+        return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+    if style == "latex":
+        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+        return "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _latex(text: str) -> str:
+    return re.sub("[\\\\~^\u00b1&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
+
+
+def _number(score: float | None, bounds: Sequence[float] | None = None) -> str:
+    if score is None:
+        return "-"
+    return f"{score:.3f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
+
+
+def score_rows(result: dict[str, Any], names: Sequence[str] | None = None) -> Rows:
+    """The model's scores, with each control's beside them."""
+    controls = result["controls"]
+    rows = [["score", "model [95% interval]", *controls]]
+    for name in names or in_table_order(list(result["metrics"])):
+        own = "skipped" if name in result["skipped"] else _number(result["metrics"][name], result["intervals"][name])
+        rows.append([score_title(name), own, *(_number(control["metrics"].get(name)) for control in controls.values())])
+    return rows
+
+
+def format_result(result: dict[str, Any]) -> str:
+    parts = [format_terms(result), format_table(score_rows(result))]
+    for source, findings in result.get("by_finding", {}).items():
+        measures = ["precision", "recall", "f1", *(["auroc"] if any("auroc" in f for f in findings.values()) else [])]
+        rows = [[f"finding, {_TRUTHS[source]}", "cases", *(m.upper() if m in ("f1", "auroc") else m for m in measures)]]
+        for name, own in findings.items():
+            rows.append([name, str(own["cases"]), *(_number(own.get(m), own.get(f"{m}_interval")) for m in measures)])
+        parts.append(format_table(rows))
+    if groups := result.get("by_modality"):
+        rows = [["by the reference's modality", *groups], ["studies", *(str(g["studies"]) for g in groups.values())]]
+        for name in in_table_order(list(result["intervals"])):
+            rows.append([score_title(name), *(_number(group["metrics"][name]) for group in groups.values())])
+        parts.append(format_table(rows))
+
+    outputs = result["outputs"]
+    counts = f"{outputs['distinct']} distinct outputs for {result['data']['studies']} studies, {outputs['empty']} empty"
+    if outputs["copied_from_training"] is not None:
+        counts += f", {outputs['copied_from_training']:.0%} copied word for word from training"
+    parts.append("\n".join([f"{counts}.", *(f"Skipped {name}: {why}." for name, why in result["skipped"].items())]))
+    return "\n\n".join(filter(None, [*parts, result["verdict"]]))
+
+
+def format_terms(result: dict[str, Any]) -> str:
+    """What the scores of a result or a comparison depend on."""
+    protocol, data = result["protocol"], result["data"]
+    lines = [
+        f"Protocol {protocol['name']}; {data['studies']} studies in {data['groups']} groups ({data['fingerprint']})."
+    ]
+    if protocol["name"] == "r2gen" and protocol["vocabulary_size"] is None:
+        lines.append("Without the training text no rare word became <unk>, so scores differ a little from the papers'.")
+    if labeller := result["labeller"]:
+        lines.append(f"Findings by {labeller['name']}; uncertain counts as {labeller['uncertain']}.")
+    if bertscore := result["bertscore"]:
+        lines.append(f"BERTScore by {bertscore['model']}, layer {bertscore['layer']}, not rescaled.")
+    return "\n".join(lines)
+
+
+def format_comparison(comparison: dict[str, Any], style: str) -> str:
+    systems = comparison["systems"]
+    rows = [["score", *(s["name"] + (f" ({s['seeds']} seeds)" if s["seeds"] > 1 else "") for s in systems)]]
+    for name in systems[0]["scores"]:
+        rows.append([score_title(name), *(_cell(system["scores"][name]) for system in systems)])
+    key = "Mean \u00b1 deviation over seeds [95% interval over studies]; p is a paired test against the first column."
+    notes = [key, *format_terms(comparison).splitlines()]
+    if style == "latex":
+        return "\n".join([format_table(rows, style), *(f"% {note}" for note in notes)])
+    return "\n".join([format_table(rows, style), "", *notes])
+
+
+def _cell(entry: dict[str, Any]) -> str:
+    mean, _, bounds = _number(entry["mean"], entry["interval"]).partition(" ")
+    deviation = None if entry["deviation"] is None else f"\u00b1 {entry['deviation']:.3f}"
+    return " ".join(filter(None, [mean, deviation, bounds, None if entry["p"] is None else f"p={entry['p']:.3f}"]))

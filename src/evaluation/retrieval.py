@@ -1,0 +1,44 @@
+"""The retrieval control: each study gets the text of the training study that looks most like it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from radscribe.inference.feature_cache import cached_features, choose_precision
+from radscribe.modeling import SwinBartConfig
+from radscribe.modeling.pretrained_parts import fetch_model
+from radscribe.modeling.vision_tower import VisionTower
+from radscribe.processing import RadscribeImageProcessor
+
+from .case_files import Reference
+from .controls import training_sample
+from .unavailable import UnavailableError
+
+_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+
+
+def retrieve(
+    studies: Sequence[Reference], training: Sequence[Reference], model: str, cache_dir: Path | None
+) -> list[str]:
+    """Compare first views by the cosine of a frozen public tower's features, so that the control suits any system."""
+    try:
+        backbone = fetch_model(model)
+    except OSError as error:
+        raise UnavailableError(str(error)) from None
+    tower = VisionTower(SwinBartConfig(vision_config=backbone.config, region_grid=2))
+    tower.backbone = backbone
+    tower.to("cuda" if torch.cuda.is_available() else "cpu")
+    images = RadscribeImageProcessor("squash", 224, 224, **_IMAGENET)
+
+    def describe(rows: Sequence[Reference]) -> torch.Tensor:
+        paths = [row["images"][0] for row in rows]
+        features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
+        return torch.from_numpy(np.stack([features[path] for path in paths])).flatten(1).float()
+
+    training = [training[index] for index in training_sample(len(training))]
+    known, asked = describe(training), describe(studies)
+    centre = known.mean(0)
+    nearest = ((asked - centre) @ torch.nn.functional.normalize(known - centre).T).argmax(1)
+    return [training[index]["text"] for index in nearest]

@@ -1,0 +1,41 @@
+"""Any captioning model that transformers has built in, such as BLIP-2, as a baseline."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+
+from radscribe.processing import ImageError, read_image
+
+_DEFAULT_NEW_TOKENS = 128
+
+
+def caption_with_stock_model(
+    source: str, studies: Iterable[tuple[str, Sequence[Path]]], prompt: str | None, device: Any
+) -> Iterator[dict[str, Any]]:
+    """Records as `describe_studies` gives them, from each study's first view. The prompt is not part of the text."""
+    safe = {"trust_remote_code": False}
+    try:
+        model, info = AutoModelForImageTextToText.from_pretrained(source, output_loading_info=True, **safe)
+        tokenizer = AutoTokenizer.from_pretrained(source, **safe)
+        processor = (AutoProcessor if prompt else AutoImageProcessor).from_pretrained(source, **safe)
+    except (OSError, ValueError) as error:
+        raise OSError(f"{source}: cannot load it as a captioning model: {str(error).splitlines()[0]}") from error
+    if missing := sorted(name for name in info["missing_keys"] if ".pooler." not in name):
+        raise OSError(f"{source}: {len(missing)} weights are missing, such as {missing[0]}")
+    model.to(device)
+    own = model.generation_config
+    length = {} if own.max_length or own.max_new_tokens else {"max_new_tokens": _DEFAULT_NEW_TOKENS}
+
+    for study_id, paths in studies:
+        try:
+            image = read_image(paths[0]).convert("RGB")
+        except ImageError as error:
+            yield {"id": study_id, "error": str(error)}
+            continue
+        inputs = processor(images=image, return_tensors="pt", **({"text": prompt} if prompt else {}))
+        text = tokenizer.decode(model.generate(**inputs.to(device, model.dtype), **length)[0], skip_special_tokens=True)
+        if "input_ids" in inputs:
+            text = text.strip().removeprefix(tokenizer.decode(inputs["input_ids"][0], skip_special_tokens=True).strip())
+        yield {"id": study_id, "text": text.strip(), "findings": {}}
