@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _HEADER_SEARCH_ROWS = 20
+_MARKDOWN_FENCE = re.compile(r"\A```\w*$|^```\s*\Z", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
     """Read a table that has the `required` columns. Title rows above the header and empty rows are passed over."""
-    text = read_text(path)
+    text = _MARKDOWN_FENCE.sub("", read_text(path))
     if not text.strip():
         raise ValueError(f"{path}: the file is empty")
     if text.lstrip().startswith("{"):
@@ -68,24 +70,27 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 
     wanted = set(map(column_key, required))
     for delimiter in ",;\t|":
-        records = _records(path, text, delimiter)
-        for _, (place, header) in zip(range(_HEADER_SEARCH_ROWS), records, strict=False):
+        opening = itertools.islice(_records(path, text, delimiter, strict=False), _HEADER_SEARCH_ROWS)
+        for index, (place, header) in enumerate(opening):
             if wanted <= set(map(column_key, header)):
-                return _read_records(place, header, records)
+                records = _records(path, text, delimiter, strict=True)  # or an open quote would swallow later rows
+                return _read_records(place, header, itertools.islice(records, index + 1, None), wanted)
     raise ValueError(f"{path}: no header row with the columns {', '.join(required)}")
 
 
-def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _records(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[str, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for record in reader:
             if any(cells := [cell.strip() for cell in record]):
                 yield f"{path}, line {reader.line_num}", cells
     except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
+        raise ValueError(f"{path}, line {reader.line_num}: {error}; check the quote marks up to here") from error
 
 
-def _read_records(header_place: str, header: list[str], records: Iterator[tuple[str, list[str]]]) -> Table:
+def _read_records(
+    header_place: str, header: list[str], records: Iterator[tuple[str, list[str]]], wanted: set[str]
+) -> Table:
     keys = list(map(column_key, header))
     if repeated := [name for name, key in zip(header, keys, strict=True) if key and keys.count(key) > 1]:
         raise ValueError(f"{header_place}: the column {repeated[0]!r} appears twice")
@@ -95,6 +100,8 @@ def _read_records(header_place: str, header: list[str], records: Iterator[tuple[
             raise ValueError(
                 f"{place}: {len(cells)} cells under {len(keys)} columns; quote cells that hold a separator"
             )
+        if cut_off := sorted(wanted.intersection(keys[len(cells) :])):
+            raise ValueError(f"{place}: the row ends before the column {cut_off[0]!r}")
         if cells != header:  # joined files repeat it
             cells += [""] * (len(keys) - len(cells))
             rows.append(Row(place, {key: cell for key, cell in zip(keys, cells, strict=False) if key}))

@@ -166,8 +166,12 @@ class ADCNetForConditionalGeneration(RadscribeModel):
 
     def _residual_outputs(self) -> list[nn.Module]:
         """The layers that add to the words and regions. They start small, or training spends epochs undoing them."""
-        blocks = nn.ModuleList([self.encoder.layers, self.decoder.layers, self.alignment or nn.Identity()])
-        return [module for name, module in blocks.named_modules() if name.endswith((".out_proj", ".fc2"))]
+        blocks, outputs = ("encoder.layers.", "decoder.layers.", "alignment."), (".out_proj", ".fc2")
+        return [module for name, module in self.named_modules() if name.startswith(blocks) and name.endswith(outputs)]
+
+    def _prepare_text_encoder_decoder_kwargs_for_generation(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """`generate` runs the encoder here, which uses up the findings."""
+        return super()._prepare_text_encoder_decoder_kwargs_for_generation(*args, **kwargs) | {"findings": None}
 
     @can_return_tuple
     def forward(
@@ -197,6 +201,8 @@ class ADCNetForConditionalGeneration(RadscribeModel):
                 with one dict per study, or a (batch, findings) tensor of 1, 0 and NaN. The head decides the rest.
             region_features: The tower's output, (batch, views, regions, width), in place of `pixel_values`.
         """
+        if findings is not None and encoder_outputs is not None:
+            raise ValueError("findings act in the encoder, so pass them when you compute encoder_outputs")
         encoding = encoder_outputs or self.encoder(pixel_values, view_mask, findings, finding_labels, region_features)
         fields = self._decode(
             encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states

@@ -8,8 +8,10 @@ import torch
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
-_SIDES = {"left": "right", "right": "left", "lt": "rt", "rt": "lt"}
-_SIDE_WORD = re.compile(r"\b(left|right|lt|rt)(?=(?:wards?|most)?\b)(?![ -]angle[sd]?\b)", re.IGNORECASE)
+_PAIRS = {"left": "right", "lt": "rt", "lv": "rv", "lul": "rul", "lll": "rll", "luq": "ruq", "llq": "rlq"}
+_SIDES = _PAIRS | {right: left for left, right in _PAIRS.items()}
+_NOT_A_SIDE = r"right[ -]angle|left (?:in\b|behind|untreated|alone|intact|open)"
+_SIDE_WORD = re.compile(rf"\b(?!{_NOT_A_SIDE})({'|'.join(_SIDES)})(?=(?:wards?|most)?\b)", re.IGNORECASE)
 
 
 def swap_sides(text: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from .finding_rules import (
+    BACKGROUND_HEADER,
     BLOCKS_CUE_AFTER,
     BORDERLINE,
     CLAUSE_BREAK,
@@ -19,6 +20,7 @@ from .finding_rules import (
     NEW_STATEMENT,
     NORMAL_SIZE,
     OTHER_SUBJECT,
+    REPORT_HEADER,
     RULES_VERSION,
     SCOPE_END,
     SIZE_LINK,
@@ -58,10 +60,17 @@ _OTHER_SUBJECT = _words(OTHER_SUBJECT)
 _BEFORE = _named(CUES_BEFORE | {"end": SCOPE_END})
 _AFTER = _named(CUES_AFTER)
 _BLOCKS_AFTER = _words(BLOCKS_CUE_AFTER)
-_NEW_STATEMENT = re.compile(rf"(?:,| and) {NEW_STATEMENT}\b(?!.*\b(?:or|nor)\b)")
-_CLAUSE_END = re.compile(rf"(?<!\bvs)\.(?!\d)|(?<!\d)\.(?=\d)|[;!?]|\b{CLAUSE_BREAK}\b")
+# A comma also ends a list that has had its "or".
+_NEW_STATEMENT = re.compile(rf"(?:(?:,| and) {NEW_STATEMENT}\b| or [\w -]+,)(?!.*\b(?:or|nor)\b)")
+_ALTERNATIVE_BEFORE = re.compile(r"\bor (?:\w+ ){0,2}$")
+_ALTERNATIVE_AFTER = re.compile(r" (?:and/)?or\b")
+_BACKGROUND = re.compile(rf"\b{BACKGROUND_HEADER}:.*?(?=\b{REPORT_HEADER}:|\n\s*\n|\Z)", re.IGNORECASE | re.DOTALL)
+_NEW_LINE = re.compile(r"\n\s*(?=\n|[-*\u2022] |[A-Z][a-z])")  # other line breaks only wrap a sentence
+_CLAUSE_END = re.compile(rf"\.(?!\d)|(?<!\d)\.|[;!?]|\b{CLAUSE_BREAK}\b")
+_ABBREVIATION = re.compile(r"\b(?:vs|e\.g|i\.e)\.")
 _STRENGTH: dict[State | None, int] = {None: 0, "absent": 1, "uncertain": 2, "present": 3}
 _STATES: dict[str | None, State] = {"present": "present", "uncertain": "uncertain", "absent": "absent"}
+_STATES["removed"] = "absent"
 _REACH = 400  # characters; bounds the work on a long text without full stops
 
 
@@ -72,7 +81,8 @@ def label_report(text: str) -> dict[str, Label]:
     An empty text mentions nothing, not even that.
     """
     labels = dict.fromkeys(FINDINGS, Label(None))
-    text = " ".join(re.sub(r"\n\s*\n", ". ", text).lower().replace("\u2019", "'").split())
+    text = " ".join(_NEW_LINE.sub(". ", _BACKGROUND.sub(". ", text)).lower().replace("\u2019", "'").split())
+    text = _ABBREVIATION.sub(lambda match: match[0].replace(".", ""), text)
     for clause in _CLAUSE_END.split(text):
         for name, label in (*_named_findings(clause), *_size_statements(clause)):
             if _STRENGTH[label.state] > _STRENGTH[labels[name].state]:
@@ -88,7 +98,7 @@ def _named_findings(clause: str) -> Iterator[tuple[str, Label]]:
             start, end = mention.span()
             nearby = _NEAR_MISSES[name].finditer(clause, max(start - 80, 0), end + 80) if name in _NEAR_MISSES else ()
             if not any(miss.start() <= start and end <= miss.end() for miss in nearby):
-                yield name, _judge(clause, start, end)
+                yield name, _judge(clause, start, end, is_device=name == "Support Devices")
 
 
 def _size_statements(clause: str) -> Iterator[tuple[str, Label]]:
@@ -117,16 +127,21 @@ def _size_word(clause: str, structure: re.Match[str]) -> re.Match[str] | None:
     return None
 
 
-def _judge(clause: str, start: int, end: int, quote_from: int | None = None) -> Label:
+def _judge(clause: str, start: int, end: int, quote_from: int | None = None, is_device: bool = False) -> Label:
     """The state of the mention at `start:end`."""
     first = start if quote_from is None else quote_from
-    before = _cue_before(clause, start)
-    if before is not None and before.lastgroup != "uncertain":
+    before, after = (
+        None if cue is None or (cue.lastgroup == "removed" and not is_device) else cue
+        for cue in (_cue_before(clause, start), _cue_after(clause, end))
+    )
+    if before is not None and (before.lastgroup != "uncertain" or after is None):
         return Label(_STATES.get(before.lastgroup), clause[min(before.start(), first) : end])
-    if after := _cue_after(clause, end):
+    if after is not None:
         return Label(_STATES.get(after.lastgroup), clause[first : after.end()])
-    if before is not None:
-        return Label("uncertain", clause[min(before.start(), first) : end])
+    if alternative := _ALTERNATIVE_AFTER.match(clause, end) or _ALTERNATIVE_BEFORE.search(
+        clause, max(start - 40, 0), start
+    ):
+        return Label("uncertain", clause[min(alternative.start(), first) : max(alternative.end(), end)])
     return Label("present", clause[first:end])
 
 
@@ -147,7 +162,7 @@ def _cue_before(clause: str, start: int) -> re.Match[str] | None:
 
 def _starts_anew(clause: str, start: int, end: int) -> bool:
     found = _NEW_STATEMENT.search(clause, start, end + _REACH)
-    return found is not None and found.start() < end
+    return found is not None and (found.end() if found[0].endswith(",") else found.start()) < end
 
 
 def _cue_after(clause: str, end: int) -> re.Match[str] | None:

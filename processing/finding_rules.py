@@ -20,13 +20,14 @@ MENTIONS = {
     "Atelectasis": _any(r"\w*atelecta\w+", r"collapsed?"),
     "Cardiomegaly": _any(r"cardiomegaly"),
     "Consolidation": _any(r"consolidat\w+"),
-    "Edema": _any(r"o?edema"),
+    "Edema": _any(r"o?edema", r"(?:heart|cardiac) failure", r"chf"),
     "Enlarged Cardiomediastinum": _any(r"mediastinal (?:widening|enlargement)"),
     "Fracture": _any(r"fractur\w+"),
     "Lung Lesion": _any(
         r"(?:micro)?nodules?",
-        r"mass(?:es)?",
+        r"mass(?:es|-?like)?",
         r"(?:cavitary|cavitating|lung|pulmonary|spiculated|nodular) lesions?",
+        r"spiculated (?:densit|opacit)\w+",
         r"(?:lung|pulmonary) (?:cancer|carcinoma|neoplasm|tumou?r|metastas[ie]s)",
     ),
     "Lung Opacity": _any(
@@ -43,9 +44,10 @@ MENTIONS = {
     "Pleural Other": _any(
         r"pleural(?:[ -]parenchymal)? (?:thickening|scar\w*|plaques?|calcifications?)",
         r"(?:pleural|apical) capping",
+        r"thickening of the " + _gap(3) + r"pleura",
         r"fibrothorax",
     ),
-    "Pneumonia": _any(r"(?:broncho)?pneumonias?", r"(?:chest|lung|pulmonary) infections?"),
+    "Pneumonia": _any(r"(?:broncho)?pneumonias?", r"(?:chest|lung|lobe|pulmonary) infections?"),
     "Pneumothorax": _any(r"(?:hydro|ha?emo)?pneumothora(?:x|ces|xes)", r"ptx", r"pleural air(?! ?space)"),
     "Support Devices": _any(
         r"(?:tubes?|catheters?|picc|pacemakers?|pacer|defibrillator|a?icd|stents?|drains?|ett|tracheostomy)",
@@ -54,7 +56,7 @@ MENTIONS = {
         r"(?:support|monitoring|cardiac|pacing|assist) (?:devices?|leads?|lines|wires?)",
         r"(?:prosthetic|artificial) " + _gap(2) + r"valves?",
         r"valve (?:replacement|prosthesis)",
-        r"(?:stimulator|balloon pump)",
+        r"(?:stimulator|balloon pump|swan[ -]ganz)",
     ),
 }
 
@@ -88,14 +90,21 @@ STRUCTURES = {
         r"(?:cardio[ -]?)?mediastinal(?= (?:and \w+ )?(?:silhouettes?|contours?|width|shadows?))",
     ),
 }
-TOO_LARGE = _any(r"enlarge(?:d|ment)", r"large", r"widen(?:ed|ing)", r"wide", r"prominen(?:t|ce)", r"increased?")
+TOO_LARGE = (
+    _any(
+        r"enlarge(?:d|ment)|large|widen(?:ed|ing)|wide|prominen(?:t|ce)|increased?",
+        r"(?:not|above|greater than|larger than) normal",
+    )
+    + r"(?! (?:\w+ ){0,2}(?:markings|mass|effusions?|pneumothorax|opacit\w+|hernia|arter\w+|nodes?)\b)"
+)
 BORDERLINE = _any(r"borderline", r"normal (?:or|to) (?:mildly |slightly |borderline )?enlarged")
 NORMAL_SIZE = _any(r"normal", r"unremarkable", r"wnl")
 # The words that may stand between a size word and the structure after it, as in "enlargement of the heart".
 SIZE_LINK = r" (?:(?:size[d]?|in|of|the|appearing|appearance|superior|upper|(?:cardiac|heart) and) )*"
 # Another subject, which the size words after it belong to.
 OTHER_SUBJECT = _any(
-    r"with(?! (?:in )?normal)", r"lungs?", r"aorta", r"arter(?:y|ies)", r"hernia", r"effusions?", r"nodes?"
+    r"with|by|lungs?|aorta|arter(?:y|ies)|hernia|effusions?|nodes?",
+    r"(?:is|are|stable|unchanged)\b.*\b(?:vascul\w+|vessels|hila|hilum|mediastin\w+|heart)",
 )
 
 _EXCLUDE = r"(?:entirely |completely |definitely |definitively |totally )?(?:excluded?|ruled? out)"
@@ -111,27 +120,27 @@ CUES_BEFORE = {
         r"(?:partial|incomplete|near|nearly|almost|some|slight)(?:[ -]complete)?(?: interval)? (?:resolution|clearing)",
         r"(?:partially|incompletely|nearly|almost|largely|mostly|not)(?: completely| fully| yet)? (?:resolved|cleared)",
         r"(?:document|ensure|confirm|verify|demonstrate|for|until) " + _gap(1) + r"(?:resolution|clearing)",
-        r"not only|not (?:previously )?" + _SEEN,
+        r"not (?:\w+ly )?changed|not only|not (?:previously )?" + _SEEN,
     ),
     "uncertain": _any(
         r"(?:cannot|can ?not|can't|not|difficult to|unable to) " + _EXCLUDE,
-        r"maybe|possibl[ey]|possibility of|may|might|could|perhaps|question(?:able|ed)?|equivocal",
+        r"maybe|possibl[ey]|possibility of|may(?! \d)|might|could|perhaps|question(?:able|ed)?|equivocal",
         r"borderline(?= (?:cardio|enlarge|mild))",
         r"suspicio(?:us|n)|suspect(?:ed)?|concern(?:ing)? for|worrisome for|suggest(?:s|ing|ive|ion)?",
-        r"probabl[ey]|favou?r(?:s|ed|ing)?|presum(?:ed|ably)|versus|vs",
+        r"probabl[ey]|favou?r(?:s|ed|ing)?|presum(?:ed|ably)|versus|vs|differential",
     ),
     # What is asked about or remembered is not stated.
     "aside": _any(
         r"if|(?:evaluat\w+|assess\w*|check|screen\w*|sensitiv\w+|correlat\w+)(?: clinically)? for",
-        r"differential",  # the rest of a differential diagnosis is what was considered, not what was found
         r"for (?:the )?(?:evaluation|detection) of|(?:may|might|could|can) (?:obscure|hide|mask)",
         r"(?:to |please )?(?:rule[ -]out|exclude)|r/o|history of|(?:may|might) not (?:demonstrate|show|detect)",
     ),
     "absent": _any(
         r"no|not|without|neither|nor|negative for|absence of|absent|lack of|rather than",
         r"free (?:of|from)|clear(?: of|(?= air ?space))",
-        r"(?:resolution|clearing|removal) of|(?:resolved|removed)(?!,| and\b)",
+        r"(?:resolution|clearing) of|resolved(?!,| and\b)",
     ),
+    "removed": _any(r"(?:removal|withdrawal) of|removed(?!,| and\b)"),  # applies to devices alone
 }
 
 # Cues after a mention.
@@ -147,10 +156,11 @@ CUES_AFTER = {
         + _SEEN
         + r"(?! previously| before| (?:on|in) (?:the )?(?:prior|previous|earlier|comparison|lateral|frontal))",
         r"(?:(?:has|have|is|are|was|were|been|now|since|completely|fully|entirely) )+"
-        r"(?:resolved|cleared|removed|absent)",
+        r"(?:resolved|cleared|disappeared|removed|absent)",
         r"(?:is|are|has been|have been) (?:excluded|ruled out|unlikely)",
-        r"(?:resolved|removed|removal|absent|none)(?=\s*$|,)",
+        r"(?:resolved|absent|none|(?<=: )no|negative)(?=\s*$|,)",
     ),
+    "removed": _any(r"removed|removal(?! of)"),
 }
 # A cue after a mention does not reach back over these.
 BLOCKS_CUE_AFTER = _any(
@@ -163,7 +173,7 @@ BLOCKS_CUE_AFTER = _any(
 # A new clause, which no cue reaches into.
 CLAUSE_BREAK = _any(
     r"but|however|although|though|whereas|while|except|yet(?! (?:resolved|cleared))|(?:aside|apart) from|other than",
-    r"(?:and|,) there (?:is|are|has|have|may)",
+    r"(?<!if )(?<!nor )there(?= (?:is|are|has|have|may)\b)",
 )
 # A cue before a mention does not reach over these.
 SCOPE_END = _any(
@@ -173,7 +183,14 @@ SCOPE_END = _any(
 )
 # After a comma or "and", these start a new statement unless an "or" shows that the list goes on.
 NEW_STATEMENT = _any(
-    r"possibl[ey]|probabl[ey]|questionable",
+    r"possibl[ey]|probabl[ey]|questionable|(?:more |most )?likely",
     r"small|tiny|trace|minimal|mild|mildly|moderate|severe|stable|unchanged|persistent|new|increased|increasing",
-    r"residual|continued|worsening|a|an|the|only",
+    r"residual|continued|worsening|old|a|an|the|only",
+    r"(?:\w+ )?(?:left|right|bilateral|bibasilar|basilar)",
+    _gap(4)
+    + r"(?:persists?|(?:is|are|remains?) (?:again|still|stable|unchanged)|(?:has|have) (?:increased|developed))",
 )
+
+# Sections that say why the study was made, and not what it shows. Each ends at the next header or paragraph.
+BACKGROUND_HEADER = _any(r"(?:clinical )?(?:history|indications?|information)", r"reason for (?:the )?exam\w*")
+REPORT_HEADER = _any(r"findings?", r"impression", r"conclusion", r"comparisons?", r"technique")

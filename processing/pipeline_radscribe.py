@@ -5,8 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import Pipeline
+
+_ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
 
 Result = list[dict[str, Any]]
 
@@ -37,9 +40,9 @@ class RadiologyReportPipeline(Pipeline):
         size = batch_size or self._batch_size or 1
         if isinstance(inputs, list | tuple):
             return list(self._run(inputs, size, options))
-        if isinstance(inputs, Iterator | torch.utils.data.Dataset):
-            return self._run(inputs, size, options)  # type: ignore[arg-type]
-        return next(self._run([inputs], size, options))
+        if isinstance(inputs, _ONE_STUDY) or not isinstance(inputs, Iterable | torch.utils.data.Dataset):
+            return next(self._run([inputs], size, options))
+        return self._run(inputs, size, options)  # type: ignore[arg-type]
 
     def _run(self, studies: Iterable[Any], size: int, options: dict[str, Any]) -> Iterator[Result]:
         # The base class batches by padding single studies' tensors, which cannot mix numbers of views.
@@ -61,7 +64,7 @@ class RadiologyReportPipeline(Pipeline):
         return {}, kwargs | (generate_kwargs or {}), {}
 
     def preprocess(self, studies: list[Any]) -> dict[str, torch.Tensor]:
-        return dict(self.processor(images=studies))
+        return dict(self.processor(images=[row["images"] if isinstance(row, Mapping) else row for row in studies]))
 
     def _forward(self, inputs: dict[str, torch.Tensor], findings: Any = None, **options: Any) -> dict[str, Any]:
         if findings is not None:

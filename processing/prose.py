@@ -10,7 +10,7 @@ from .text_cleaning import REDACTED
 WORD = r"\w+(?:(?:[-']|(?<=\d)\.(?=\d))\w+)*"
 
 _SPACING = [
-    (re.compile(r"(?<=\d) ?\. (?=\d+ ?(?:[mc]m|x|\u00d7|%|t)(?!\w))"), "."),  # a subword tokenizer's "3. 5 cm"
+    (re.compile(r"(?<=\d)\. (?=\d)"), "."),  # a subword tokenizer's "3. 5 cm"
     (re.compile(r" ?([-/\u2013]) ?"), r"\1"),
     (re.compile(r" ?(['\u2019]) ?(?=s\b)"), r"\1"),
     (re.compile(r" (?=[.,;:?!%)\]\u00b0])|(?<=[(\[]) "), ""),

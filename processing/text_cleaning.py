@@ -12,9 +12,9 @@ _CAPTION_NOISE = re.compile(
     "|".join(
         [
             r"(?:https?://|www\.|\bdoi: ?)\S*[^\s.,;)]",
-            rf"^{_FIGURE} ?[.:)-]*",
+            rf"^{_FIGURE}(?! (?-i:[a-z])) ?[.:)-]*",
             rf"[(\[](?:see |cf\.? )?{_FIGURE}[^()\[\]]{{0,20}}[)\]]",
-            r"\[\d+(?: ?[,\u2013-] ?\d+)*\]",
+            r"\[\d+(?: ?[,\u2013-] ?\d+)*\](?!\w)",
             r"\([^()]*\b(?:et al\b|courtesy of|with permission)[^()]*\)",
             r"(?<=\.) ?(?:(?:images?|figures?) )?(?:courtesy of|(?:reproduced|reprinted|adapted) (?:from|with|by))\b.*",
         ]

@@ -177,6 +177,12 @@ def test_wrong_findings_are_refused(findings, message):
         tiny_model("adcnet")(**INPUTS, findings=findings)
 
 
+def test_findings_that_come_too_late_are_refused():
+    model = tiny_model("adcnet")
+    with pytest.raises(ValueError, match="findings act in the encoder"):
+        model.generate(encoder_outputs=model.get_encoder()(**INPUTS), findings={"Cardiomegaly": True}, max_length=3)
+
+
 def test_without_acff_the_head_is_a_probe():
     model = tiny_model("adcnet", use_acff=False, use_frfa=False).train()
     output = model(**INPUTS, **TARGETS)

@@ -86,6 +86,7 @@ def test_a_wrong_folder_or_name_says_what_is_expected(tmp_path, name, message):
         "\ufeff ID ;edema;no_finding\r\n007;1,0;\r\n;;\r\n8;-1,0;0\r\n".encode(),
         "Labels, caf\u00e9\n\nid\tEdema\tNo Finding\n007\t1\n8\t-1\t0\n".encode("utf-16"),
         'Caf\u00e9\n,id,Reports,Edema,No Finding\n0,007,"a,\nb",1,\n1,8,c,-1,0\n'.encode("cp1252"),
+        b"```csv\nid,Remarks,Edema,No Finding\n007,checked,1,\n8,,-1,0\n```\n",
         b'{"id": "007", "Edema": 1}\n{"id": 8, "Edema": -1.0, "No Finding": 0}\n',
     ],
 )
@@ -103,6 +104,7 @@ def test_label_tables_as_people_save_them(tmp_path, content):
         ("id,Edema\na,0.7\n", "line 2: Edema is '0.7'"),
         ("id,Edema\na,1\na,0\n", "line 3: the id 'a' appears twice"),
         ("id,Edema\na,1,0\n", "line 2: 3 cells under 2 columns"),
+        ('id,Edema,text\na,1,"open\nb,0,x\n', "quote marks"),
         ("id,Edema,edema\na,1,0\n", "appears twice"),
     ],
 )

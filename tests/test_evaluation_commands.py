@@ -67,6 +67,7 @@ def test_a_result_records_what_it_depends_on(as_json):
         ("id,prediction,reference\na,x,y\na,x,y", "", "line 3: the id 'a' appears twice"),
         ("id,prediction,reference\na,x,y\nb,x,", "", "empty references: b"),
         ("id,prediction,reference\na,x,...", "", "references without a word: a"),
+        ("id,reference,prediction\na,x", "", "line 2: the row ends before the column 'prediction'"),
         ("id,prediction,reference\n", "", "nothing to score"),
         ("id,text\na,x", "", "columns id, prediction, reference"),
         ('{"id": "a", "prediction": null, "reference": "y"}', "", "line 1: prediction is null"),
@@ -93,7 +94,7 @@ def test_another_tools_label_files_by_id_or_by_text(as_json):
     result = as_json(
         "score p.csv --no-meteor --prediction-labels said.csv --reference-labels true.csv --train train.csv"
     )
-    assert result["metrics"]["clinical_micro_recall_5"] == 0.5 and "said.csv" in result["labeller"]["name"]
+    assert result["metrics"]["clinical_micro_recall_5"] == 0.5 and "label files" in result["labeller"]["name"]
     assert "clinical scores of fixed" in result["skipped"]
 
 
@@ -139,7 +140,7 @@ def test_evaluate_saves_a_run_that_score_repeats(kind, trained, drawn_data, as_j
     assert "model [95% interval]" in capsys.readouterr().out and len(list(Path("runs").iterdir())) == 2
 
 
-@pytest.mark.parametrize("prompt", ["", "--prompt effusion"])
+@pytest.mark.parametrize("prompt", [None, "effusion"])
 def test_evaluate_takes_a_stock_captioner(drawn_data, as_json, prompt):
     tokenizer = tiny_processor("swin_bart").tokenizer
     tokenizer.backend_tokenizer.post_processor = None
@@ -153,11 +154,18 @@ def test_evaluate_takes_a_stock_captioner(drawn_data, as_json, prompt):
         num_query_tokens=2,
         image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
     )
-    model = Blip2ForConditionalGeneration(config)
-    model.generation_config.update(max_new_tokens=3, sequence_bias=[[[tokenizer.convert_tokens_to_ids("ct")], 99.0]])
+    torch.manual_seed(0)
+    model = Blip2ForConditionalGeneration(config).eval()
+    model.generation_config.max_new_tokens = 3
+    model.get_input_embeddings().weight.data[tokenizer.all_special_ids] = 0  # so that it writes words
     model.save_pretrained("blip")
     processor.save_pretrained("blip")
 
     data = f"--dataset roco --data-dir {drawn_data['swin_bart']} --no-meteor --no-retrieval --output-dir run"
-    assert as_json(f"evaluate blip {data} {prompt}")["metrics"]["modality_accuracy"] == 1
-    assert json.loads(Path("run/predictions.jsonl").read_text().splitlines()[0])["prediction"] == "ct ct ct"
+    assert as_json(f"evaluate blip {data}" + (f" --prompt {prompt}" if prompt else ""))["data"]["studies"] == 4
+    first = json.loads(Path("run/predictions.jsonl").read_text().splitlines()[0])
+    image = Image.open(drawn_data["swin_bart"] / f"data/test/radiology/images/{first['id']}.jpg")
+    new_tokens = model.generate(**processor(image.convert("RGB"), prompt, return_tensors="pt"), max_new_tokens=3)[
+        0, -3:
+    ]
+    assert first["prediction"] == tokenizer.decode(new_tokens, skip_special_tokens=True) != ""

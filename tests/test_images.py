@@ -125,6 +125,7 @@ def test_side_words_swap():
     text = "Left-sided effusion, RIGHT lung, left-to-right shunt, leftward shift; bright cleft at a right angle."
     swapped = "Right-sided effusion, LEFT lung, right-to-left shunt, rightward shift; bright cleft at a right angle."
     assert swap_sides(text) == swapped
+    assert swap_sides("A wire was left in the RLL.") == "A wire was left in the LLL."
 
 
 def test_a_flip_mirrors_all_views_and_the_text_together():

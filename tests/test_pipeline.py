@@ -43,6 +43,15 @@ def test_batches_mix_views_and_iterators_are_lazy(trained):
     assert len(list(source)) == 3 and pipe([]) == []
 
 
+def test_a_loaders_split_and_its_images_are_studies(trained, drawn_data):
+    pipe, split = (
+        radscribe.load_pipeline(trained["adcnet"]),
+        radscribe.load_dataset("iu_xray", drawn_data["adcnet"])["test"],
+    )
+    for studies in (split, split["images"]):
+        assert [result[0]["generated_text"] for result in pipe(studies, batch_size=3)] == list(split["text"])
+
+
 def test_generation_options_and_findings_reach_the_model(trained):
     pipe = pipeline("radiology-report", model=str(trained["adcnet"]), max_length=4)
     assert pipe(IMAGE)[0]["generated_text"] == "The heart is"

@@ -119,6 +119,12 @@ def test_intervals_match_theory_and_widen_when_studies_share_a_patient():
     assert grouped["intervals"]["rouge1"] == pytest.approx([0.402, 0.598], abs=0.015)
 
 
+def test_too_few_groups_get_no_intervals_and_no_verdict():
+    result = score(REFERENCES, REFERENCES, groups=["one patient"] * 40)
+    assert result["intervals"]["bleu4"] is None and result["verdict"] is None
+    assert "intervals and tests" in result["skipped"]
+
+
 def test_the_paired_test_sees_a_small_steady_gain_and_rarely_noise():
     rng, weights = np.random.default_rng(0), bootstrap_weights([str(index) for index in range(100)])
     base = rng.normal(size=100)

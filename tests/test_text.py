@@ -25,6 +25,7 @@ def test_report_cleaning_keeps_measurements(raw, clean):
         ("Figure 1:MRI of the knee (Fig. 2b) [3, 4]", "MRI of the knee."),
         ("Axial\u00a0CT (Lee et al. 2010). http://example.org/a?b=1", "Axial CT."),
         ("A 2.5 cm cyst (arrow). Reproduced with permission from Eur J 2002.", "A 2.5 cm cyst (arrow)."),
+        ("Figure 2 shows [18]F-FDG uptake [12].", "Figure 2 shows [18]F-FDG uptake."),
         ("A figure-of-eight suture [18F]FDG.", "A figure-of-eight suture [18F]FDG."),
     ],
 )

@@ -104,6 +104,7 @@ def test_metrics_refuse_what_is_not_text(prediction, reference):
         ("r2gen", "Left-sided 2-3 mm and/or <5 mm.", "left-sided 2-3 mm andor 5 mm ."),
         ("r2gen", "Fracture of rib 2. No effusion.", "fracture of rib . no effusion ."),
         ("r2gen", " ", ""),
+        ("r2gen", "the <unk> is clear .", "the <unk> is clear ."),
         ("plain", "A 3.5 cm nodule (<5%) at T11. Stable.", "a 3.5 cm nodule < 5 % at t11 stable"),
         ("imageclef", "T2-weighted MRI, 3.5 cm.", "tnumberweighted mri numbernumber cm"),
         ("none", "As  It is.", "As It is."),

@@ -1,6 +1,7 @@
 """The `radscribe` command. Parsing imports nothing heavy, so that help and usage errors come at once."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -38,6 +39,8 @@ class _AboveProgressBar(logging.Handler):
 def _set_up_messages() -> None:
     from transformers.utils.logging import set_tqdm_hook
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a caption's characters
     logger = logging.getLogger("radscribe")
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)

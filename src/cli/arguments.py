@@ -100,7 +100,7 @@ def _add_scoring_options(parser: argparse.ArgumentParser, needs_dataset: bool) -
     _option(parser, "protocol", choices=["plain", "r2gen", "imageclef", "none"], default="plain", help="default: plain")
     variants = ["iu_xray", "mimic_cxr", "mimic_cxr_adcnet"]
     _option(parser, "variant", choices=variants, default="iu_xray", help="of the r2gen protocol (default: iu_xray)")
-    _option(parser, "task", choices=["report", "caption"], help="score findings or modality (default: from the data)")
+    _option(parser, "task", choices=["report", "caption"], help="default: caption for roco or imageclef")
     _option(parser, "uncertain", choices=["present", "absent"], default="present", help="default: present")
     _option(parser, "labeller", metavar="MODULE:FUNCTION", help="label findings with your own function")
     _option(parser, "no_meteor", action="store_true", help="skip METEOR")

@@ -8,7 +8,7 @@ import numpy as np
 
 from .names import HEADLINE_SCORES, in_table_order
 from .run_files import RESULTS_FILE, Run, load_run
-from .statistics import bootstrap_weights, interval, p_different, replicate, value
+from .statistics import MIN_GROUPS, bootstrap_weights, interval, p_different, replicate, value
 
 _DEFAULT_SCORES = (*HEADLINE_SCORES, "meteor", "bertscore", "clinical_macro_f1_14")
 
@@ -19,6 +19,8 @@ def compare_runs(folders: Sequence[Path], scores: Sequence[str] | None = None) -
     runs = [run for seeds in systems for run in seeds]
     _require_comparable(runs)
     weights = bootstrap_weights(runs[0].groups)
+    if len(weights) == 1:
+        raise ValueError(f"{runs[0].folder}: a comparison needs at least {MIN_GROUPS} patients or articles")
     replicates = [[replicate(run.statistics, weights) for run in seeds] for seeds in systems]
 
     every = [each for seeds in replicates for each in seeds]
@@ -32,6 +34,7 @@ def compare_runs(folders: Sequence[Path], scores: Sequence[str] | None = None) -
         {
             "name": title,
             "seeds": len(seeds),
+            "runs": [str(run.folder) for run in seeds],
             "scores": {name: _entry(own[name], None if own is by_seed[0] else by_seed[0][name]) for name in names},
         }
         for title, seeds, own in zip(_titles(folders), systems, by_seed, strict=True)

@@ -11,7 +11,7 @@ from radscribe.dataset_scripts.finding_labels import TEXT_COLUMNS, Labels, read_
 from radscribe.dataset_scripts.tables import read_table
 from radscribe.processing.finding_labeller import FINDINGS, LABELLER_NAME, STATE_CODES, label_report
 
-from .cases import Case, refuse
+from .cases import Case, fingerprint, refuse
 
 LabelFunction = Callable[[str], Mapping[str, Any]]
 
@@ -62,8 +62,10 @@ def from_reference(reference: str) -> Labeller:
 
 def from_files(cases: Sequence[Case], prediction_file: Path, reference_file: Path) -> Labeller:
     known = _labels_by_text(reference_file, {case.id: case.reference for case in cases})
+    # Named after the references' labels, so that systems labelled by one tool can be compared.
+    mark = fingerprint((case.id, *(str(known[_key(case.reference)][name]) for name in FINDINGS)) for case in cases)
     known |= _labels_by_text(prediction_file, {case.id: case.prediction for case in cases})
-    return Labeller(f"label files ({prediction_file.name}, {reference_file.name})", lambda text: known.get(_key(text)))
+    return Labeller(f"label files ({mark})", lambda text: known.get(_key(text)))
 
 
 def _labels_by_text(path: Path, texts: Mapping[str, str]) -> dict[str, Labels]:

@@ -49,7 +49,9 @@ def r2gen_words(text: str, is_mimic: bool = False) -> list[str]:
     for old, new in steps:
         text = text.replace(old, new)
     sentences = text.strip().lower().split(". ")
-    return [word for sentence in sentences for word in (*sentence.translate(_R2GEN_DELETED).split(), ".")]
+    words = [word for sentence in sentences for word in (*sentence.translate(_R2GEN_DELETED).split(), ".")]
+    # R2Gen never cleans what its decoder wrote, so an unknown token there stays one.
+    return [UNKNOWN if word == "unk" else word for word in words] if UNKNOWN in text else words
 
 
 class Protocol:
@@ -76,7 +78,9 @@ class Protocol:
         """The words of a prediction."""
         if self.name == "r2gen":
             return r2gen_words(text, self.settings.is_mimic) if text.strip() else []
-        return {"plain": plain_words, "imageclef": imageclef_words, "none": str.split}[self.name](text)
+        if self.name == "imageclef":
+            return imageclef_words(text)
+        return plain_words(text) if self.name == "plain" else text.split()
 
     def reference_words(self, text: str) -> list[str]:
         words = self.words(text)

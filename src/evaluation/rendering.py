@@ -88,7 +88,8 @@ def format_comparison(comparison: dict[str, Any], style: str) -> str:
     for name in systems[0]["scores"]:
         rows.append([score_title(name), *(_cell(system["scores"][name]) for system in systems)])
     key = "Mean \u00b1 deviation over seeds [95% interval over studies]; p is a paired test against the first column."
-    notes = [key, *format_terms(comparison).splitlines()]
+    pooled = [f"Taken as seeds of {s['name']}: {', '.join(s['runs'])}." for s in systems if s["seeds"] > 1]
+    notes = [key, *pooled, *format_terms(comparison).splitlines()]
     if style == "latex":
         return "\n".join([format_table(rows, style), *(f"% {note}" for note in notes)])
     return "\n".join([format_table(rows, style), "", *notes])

@@ -12,7 +12,17 @@ from .modality import modality_of
 from .names import CONTROL_NAMES, HEADLINE_SCORES, score_title
 from .protocols import plain_words
 from .scoring import Scored
-from .statistics import RESAMPLES, SEED, Replicates, bootstrap_weights, interval, p_not_above, replicate, value
+from .statistics import (
+    MIN_GROUPS,
+    RESAMPLES,
+    SEED,
+    Replicates,
+    bootstrap_weights,
+    interval,
+    p_not_above,
+    replicate,
+    value,
+)
 
 RESULT_FORMAT_VERSION = 1
 
@@ -26,9 +36,13 @@ def summarize(scored: Scored) -> dict[str, Any]:
     systems = {name: replicate(statistics, weights) for name, statistics in scored.systems.items()}
     model = systems.pop("model")
 
+    skipped, tested = dict(scored.skipped), HEADLINE_SCORES if len(weights) > 1 else ()
+    if not tested:
+        skipped["intervals and tests"] = f"they need at least {MIN_GROUPS} patients or articles"
+
     controls = {}
     for name, scores in systems.items():
-        tests = {key: p_not_above(model[key], scores[key]) for key in HEADLINE_SCORES if _defined(key, model, scores)}
+        tests = {key: p_not_above(model[key], scores[key]) for key in tested if _defined(key, model, scores)}
         controls[name] = _block(scores) | {"p_model_no_better": tests}
     if scored.fixed_text is not None:
         controls["fixed"]["text"] = scored.fixed_text
@@ -40,8 +54,8 @@ def summarize(scored: Scored) -> dict[str, Any]:
     return result | {
         "outputs": _outputs([case.prediction for case in cases], scored.train_texts),
         "controls": controls,
-        "verdict": _verdict(controls),
-        "skipped": scored.skipped,
+        "verdict": _verdict(controls) if tested else None,
+        "skipped": skipped,
         "task": settings.task,
         "protocol": scored.protocol.describe(),
         "labeller": {"name": settings.labeller.name, "uncertain": settings.uncertain}

@@ -10,7 +10,7 @@ from radscribe.inference.feature_cache import cached_features, choose_precision
 from radscribe.modeling import SwinBartConfig
 from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.modeling.vision_tower import VisionTower
-from radscribe.processing import RadscribeImageProcessor
+from radscribe.processing import ImageError, RadscribeImageProcessor
 
 from .case_files import Reference
 from .controls import training_sample
@@ -23,6 +23,8 @@ def retrieve(
     studies: Sequence[Reference], training: Sequence[Reference], model: str, cache_dir: Path | None
 ) -> list[str]:
     """Compare first views by the cosine of a frozen public tower's features, so that the control suits any system."""
+    if studies == training:
+        raise UnavailableError("on the training split each study would retrieve itself")
     try:
         backbone = fetch_model(model)
     except OSError as error:
@@ -34,7 +36,10 @@ def retrieve(
 
     def describe(rows: Sequence[Reference]) -> torch.Tensor:
         paths = [row["images"][0] for row in rows]
-        features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
+        try:
+            features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
+        except ImageError as error:
+            raise UnavailableError(str(error)) from None
         return torch.from_numpy(np.stack([features[path] for path in paths])).flatten(1).float()
 
     training = [training[index] for index in training_sample(len(training))]

@@ -18,11 +18,14 @@ Replicates = dict[str, np.ndarray]  # by score: the value, then its bootstrap re
 
 RESAMPLES = 1000
 SEED = 0
+MIN_GROUPS = 5  # resampling fewer would make any difference look certain
 
 
 def bootstrap_weights(groups: Sequence[str]) -> np.ndarray:
-    """(1 + resamples, studies). A patient's or an article's studies are drawn together."""
+    """(1 + resamples, studies). A patient's or an article's studies are drawn together. Too few get no resamples."""
     names, group_of = np.unique(groups, return_inverse=True)
+    if len(names) < MIN_GROUPS:
+        return np.ones((1, len(groups)))
     draws = np.random.default_rng(SEED).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
     return np.vstack([np.ones(len(groups)), draws[:, group_of]])
 

@@ -25,8 +25,8 @@ def caption_with_stock_model(
     if missing := sorted(name for name in info["missing_keys"] if ".pooler." not in name):
         raise OSError(f"{source}: {len(missing)} weights are missing, such as {missing[0]}")
     model.to(device)
-    own = model.generation_config
-    length = {} if own.max_length or own.max_new_tokens else {"max_new_tokens": _DEFAULT_NEW_TOKENS}
+    # Passed at each call, since BLIP-2 would otherwise stop at its language model's 20 tokens.
+    length = {"max_new_tokens": model.generation_config.max_new_tokens or _DEFAULT_NEW_TOKENS}
 
     for study_id, paths in studies:
         try:
