@@ -43,6 +43,7 @@ def test_a_recipe_extends_another_and_overrides_win(tmp_path):
         ({"model.config.use_frfaa": "false"}, "did you mean use_frfa"),
         ({"model.config.label_source": "guess"}, "label_source"),
         ({"flip": "0.5"}, "cache_features needs"),
+        ({"model.config.finding_names": "[Hernia]"}, "finding_f1 needs"),
         ({"version": "2"}, "version"),
         ({"card": "adcnet-ui"}, "did you mean adcnet-iu"),
     ],

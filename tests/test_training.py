@@ -44,6 +44,8 @@ def test_a_tiny_model_learns_planted_findings_and_follows_swapped_images(kind, t
 def test_the_label_head_learns_planted_findings(trained):
     pipe = radscribe.load_pipeline(trained["adcnet"])
     thresholds = pipe.model.config.thresholds
+    assert epochs_of(trained["adcnet"])[0]["validation"]["finding_f1"] < 1
+    assert epochs_of(trained["adcnet"])[-1]["validation"]["finding_f1"] == 1
     assert 0.8 not in thresholds.values()  # they were fitted
     for case in CASES:
         scores = pipe(draw(*case, seed=999))[0]["findings"]

@@ -138,7 +138,7 @@ class Trainer:
 
 
 def _merit(record: dict[str, Any], best_by: str) -> float:
-    return record["validation"]["bleu4"] if best_by == "bleu4" else -record["validation"]["text_loss"]
+    return record["validation"][best_by] * (-1 if best_by == "text_loss" else 1)
 
 
 def _summary(record: dict[str, Any], is_best: bool) -> str:
@@ -146,5 +146,6 @@ def _summary(record: dict[str, Any], is_best: bool) -> str:
     return (
         f"epoch {record['epoch']}: validation loss {scores['text_loss']:.3f}, BLEU-4 {scores['bleu4']:.3f} "
         f"(shuffled {scores['bleu4_shuffled']:.3f}), {scores['distinct_texts']} distinct texts"
+        + ("" if scores.get("finding_f1") is None else f", finding F1 {scores['finding_f1']:.3f}")
         + (", best so far" if is_best else "")
     )

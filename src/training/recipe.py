@@ -13,6 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+from radscribe.processing.finding_labeller import PATHOLOGIES
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -85,7 +87,7 @@ class TrainingSection(Section):
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] | None = None
     cache_features: bool = False
     num_workers: NonNegativeInt = 0
-    best_by: Literal["bleu4", "text_loss"] = "bleu4"
+    best_by: Literal["bleu4", "text_loss", "finding_f1"] = "bleu4"
     patience: PositiveInt | None = None
     fit_thresholds: bool = False
 
@@ -116,6 +118,9 @@ class Recipe(Section):
             raise ValueError("text.domain_tokens needs model.embeddings")
         if self.model.type == "swin_bart" and (self.data.max_views > 1 or self.training.fit_thresholds):
             raise ValueError("data.max_views above 1 and training.fit_thresholds apply to adcnet only")
+        names = self.model.config.get("finding_names", PATHOLOGIES) if self.model.type == "adcnet" else ()
+        if self.training.best_by == "finding_f1" and not any(name in names for name in PATHOLOGIES):
+            raise ValueError("training.best_by: finding_f1 needs an adcnet model with some of CheXpert's findings")
         if self.images.crop_size > self.images.resize_to:
             raise ValueError("images.crop_size must not exceed images.resize_to")
         return self

@@ -16,6 +16,7 @@ from radscribe.evaluation.label_head import auroc, break_even_threshold, has_eno
 from radscribe.evaluation.protocols import plain_words
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores
 from radscribe.modeling.findings import label_targets
+from radscribe.processing.finding_labeller import PATHOLOGIES, STATE_CODES, label_report
 
 from .batches import Batcher
 from .recipe import TrainingSection
@@ -49,12 +50,14 @@ class Validator:
 
         losses = gather_object(losses)
         scores = {"text_loss": sum(loss * tokens for loss, tokens in losses) / sum(tokens for _, tokens in losses)}
-        scores |= self._text_scores(self._gather(texts))
+        written = self._gather(texts)
+        scores |= self._text_scores(written)
         if self.data.studies[0].labels is not None:
             findings = self._by_finding(self._gather(probabilities))
             scores["auroc"] = {
                 name: float(auroc(*pair)) for name, pair in findings.items() if has_enough_cases(pair[1])
             }
+            scores["finding_f1"] = self._finding_f1(written)
         return scores
 
     def _encode(self) -> Iterator[tuple[Tensor, Any]]:
@@ -84,6 +87,18 @@ class Validator:
             name: (scores[counted[:, index], index].numpy(), present[counted[:, index], index].numpy())
             for index, name in enumerate(self.model.config.finding_names)
         }
+
+    def _finding_f1(self, texts: list[str]) -> float | None:
+        """Micro-F1 of the pathologies that the texts name against the data's labels, where the labeller knows any."""
+        config = self.model.config
+        columns = [index for index, name in enumerate(config.finding_names) if name in PATHOLOGIES]
+        if not columns:
+            return None
+        names = [config.finding_names[index] for index in columns]
+        codes = [[STATE_CODES.get(row[name].state or "", 0) for name in names] for row in map(label_report, texts)]
+        true, counted = label_targets(torch.tensor([study.labels for study in self.data.studies])[:, columns], config)
+        said = label_targets(torch.tensor(codes), config)[0] & counted
+        return float(2 * (said & true).sum() / (said.sum() + true.sum()).clamp(min=1))
 
     def _text_scores(self, texts: list[str]) -> dict[str, float]:
         """BLEU-4 beside its control: the same texts dealt to other studies. Equal scores mean the image is not read."""

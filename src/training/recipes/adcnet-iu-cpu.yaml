@@ -38,7 +38,7 @@ training:
   mixed_precision: auto
   cache_features: true
   fit_thresholds: true
-  best_by: text_loss
+  best_by: finding_f1  # BLEU and the loss both favour a model that calls everyone normal
 generation:
   num_beams: 2  # a wider beam finds the normal report more often
   length_penalty: 2.0
