@@ -5,14 +5,13 @@ Open-i's NLMCXR_reports.tgz that has findings or an impression.
 """
 
 import argparse
-import tarfile
 import time
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 
-from radscribe.dataset_scripts.iu_xray import read_annotation
+from radscribe.dataset_scripts.annotation import read_annotation
+from radscribe.dataset_scripts.iu_xray import read_open_i
 from radscribe.evaluation.clinical import CODED_FINDINGS, clinical_statistics, mesh_findings, presence
 from radscribe.evaluation.labellers import from_function
 from radscribe.evaluation.rendering import format_table
@@ -21,18 +20,12 @@ from radscribe.evaluation.statistics import bootstrap_weights, interval, replica
 
 def read_reports(archive: Path) -> dict[str, tuple[str, list[str]]]:
     """Each report's findings and impression, and its MeSH coding."""
-    reports = {}
-    with tarfile.open(archive) as members:
-        for member in members:
-            if member.name.endswith(".xml") and (file := members.extractfile(member)):
-                root = ElementTree.parse(file).getroot()
-                parts = [
-                    root.findtext(f".//AbstractText[@Label='{name}']") or "" for name in ("FINDINGS", "IMPRESSION")
-                ]
-                if any(parts):
-                    coding = [(entry.text or "").strip() for entry in root.findall("MeSH/major")]
-                    reports[f"CXR{Path(member.name).stem}"] = ("\n\n".join(parts), coding)
-    return reports
+    columns = {f"CXR{number}": report.columns for number, report in read_open_i(archive).items()}
+    return {
+        name: (f"{report['findings']}\n\n{report['impression']}", report["mesh"])
+        for name, report in columns.items()
+        if report["findings"] or report["impression"]
+    }
 
 
 def main(folder: Path) -> None:
@@ -42,7 +35,7 @@ def main(folder: Path) -> None:
     print(f"{len(reports) / (time.perf_counter() - start):.0f} reports a second\n")
 
     splits = {
-        split: {key.partition("_")[0] for key, _ in rows}
+        split: {entry["id"].partition("_")[0] for entry in rows}
         for split, rows in read_annotation(folder / "annotation.json").items()
     }
     parts = {

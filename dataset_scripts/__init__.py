@@ -1,43 +1,42 @@
 """One `datasets` loader per collection, all with the same kind of row."""
 
 import os
-from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
-from datasets import DatasetDict
+from datasets import DatasetDict, IterableDatasetDict
 
-from .finding_labels import read_finding_labels
-from .iu_xray import load_iu_xray
-from .roco import load_roco
-from .studies import Collection
-
-_LOADERS: dict[str, Callable[[Path], Collection]] = {"iu_xray": load_iu_xray, "roco": load_roco}
+from .arrow_rows import RadiologyImage, features_of, to_dataset
+from .loading import collect, parse_options
 
 __all__ = ["load_dataset"]
 
+_STREAM_SHARDS = 64
+
 
 def load_dataset(
-    name: str, data_dir: str | os.PathLike[str], *, labels: str | os.PathLike[str] | None = None
-) -> DatasetDict:
+    name: str, data_dir: str | os.PathLike[str], *, streaming: bool = False, **options: Any
+) -> DatasetDict | IterableDatasetDict:
     """Load a collection from the folder that it was downloaded to.
 
     Args:
-        name: `iu_xray` or `roco`.
-        labels: A table of finding labels with an `id` column. A relative path may also start from `data_dir`.
+        name: `iu_xray`, `mimic_cxr`, `roco` or `manifest`.
+        data_dir: The folder, in any of the collection's layouts. For `manifest` it may be the table itself.
+        streaming: Give iterable splits.
+        options: `target`, `labels`, `views`, `per_image`, `disjoint`, `split_seed`, `check_images`, `strict`,
+            `reports`, `licences` and `columns`, as docs/data.md describes them.
 
     Returns:
         The splits `train`, `validation` and `test`, with one row per study: `id`, `images`, `views`, `text`,
-        `group`, and where known `labels` and the report's sections. Images are read when a row is.
+        `group`, and where known `labels`, `modality` and the report's sections. Images are read when a row is.
+        Its attribute `dropped` lists, by reason, the ids that could not be used.
     """
-    if name not in _LOADERS:
-        raise ValueError(f"there is no loader for {name!r}; choose from: {', '.join(_LOADERS)}")
-    folder = Path(data_dir).expanduser().absolute()
-    if not folder.is_dir():
-        raise FileNotFoundError(f"{data_dir}: no such folder")
-    collection = _LOADERS[name](folder)
-    table = collection.label_table
-    if labels is not None:
-        table = folder / labels if not Path(labels).exists() and (folder / labels).exists() else Path(labels)
-    if table is not None:
-        collection.attach_labels(read_finding_labels(table), table)
-    return collection.to_dataset_dict()
+    collection = collect(name, data_dir, parse_options(options))
+    collection.report()
+    features = features_of(collection.studies, RadiologyImage())
+    dataset = DatasetDict({split: to_dataset(rows, features, split) for split, rows in collection.splits.items()})
+    if streaming:
+        dataset = IterableDatasetDict(
+            {split: rows.to_iterable_dataset(max(min(len(rows), _STREAM_SHARDS), 1)) for split, rows in dataset.items()}
+        )
+    dataset.dropped = dict(collection.dropped)
+    return dataset

@@ -1,49 +1,65 @@
 """Label tables as CheXpert and CheXbert write them."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
 
-from .tables import Row, column_key, read_table, rows_by_id
+from .tables import Row, Table, column_key, open_table, with_ids
 
 Labels = dict[str, int | None]
 
-_SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS}
-_BLANKS = {"", "nan", "na", "n/a", "null"}
 TEXT_COLUMNS = ("Reports", "Report Impression", "text")
-_NOT_FINDINGS = {"id", "unnamed: 0", *map(column_key, TEXT_COLUMNS)}
+SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS} | {"airspace opacity": "Lung Opacity"}
+_BLANKS = {"", "nan", "na", "n/a", "null"}
+_NOT_FINDINGS = {"id", "study id", "subject id", "patient id", "patient", "group", "unnamed: 0"}
+_NOT_FINDINGS |= set(map(column_key, TEXT_COLUMNS))
 
 
-def read_finding_labels(path: Path) -> dict[str, Labels]:
+def read_finding_labels(path: Path, id_column: str | None = None) -> dict[str, Labels]:
     """Each study's labels by id: 1 present, 0 absent, -1 uncertain, `None` not mentioned.
 
     A column with another name than CheXpert's is a finding if it holds a label anywhere.
     """
-    table = read_table(path, ["id"])
-    names = [_SPELLINGS.get(column_key(name), name) for name in table.columns if column_key(name) not in _NOT_FINDINGS]
-    names = [
-        name for name in names if name in CHEXPERT_FINDINGS or any(_code(row, name) is not None for row in table.rows)
-    ]
+    id_columns = ("id", "study_id", *([id_column] if id_column else []))
+    columns, rows = open_table(path, [id_columns])
+    id_column = Table(columns, []).first_of(*id_columns) or "id"
+    names = [name for name in columns if column_key(name) not in {*_NOT_FINDINGS, column_key(id_column)}]
+    if not all(column_key(name) in SPELLINGS for name in names):
+        listed = list(rows)
+        names = [
+            n for n in names if column_key(n) in SPELLINGS or any(_code(str(r.get(n))) is not None for r in listed)
+        ]
+        rows = iter(listed)
     if not names:
         raise ValueError(f"{path}: no finding columns beside the id")
-    return {study_id: row_labels(row, names) for study_id, row in rows_by_id(table).items()}
+
+    labels, distinct = {}, dict[tuple[str, ...], Labels]()  # a large table has few different rows
+    keys = list(map(column_key, names))
+    for study_id, row in with_ids(rows, id_column):
+        if (cells := tuple(str(row.cells.get(key)) for key in keys)) not in distinct:
+            distinct[cells] = row_labels(row, names)
+        labels[study_id] = distinct[cells]
+    return labels
 
 
 def row_labels(row: Row, names: Sequence[str]) -> Labels:
-    return {name: _label(row, name) for name in names}
+    return {SPELLINGS.get(column_key(name), name): _label(row, name) for name in names}
 
 
-def _code(row: Row, name: str) -> int | None:
+@functools.lru_cache(maxsize=64)
+def _code(cell: str) -> int | None:
     try:
-        number = float(str(row.cells.get(column_key(name))).replace(",", ".").replace("\u2212", "-"))
+        number = float(cell.replace(",", ".").replace("\u2212", "-"))
     except ValueError:
-        return None
+        return {"true": 1, "false": 0}.get(cell.lower())
     return int(number) if number in (1, 0, -1) else None
 
 
 def _label(row: Row, name: str) -> int | None:
-    code, cell = _code(row, name), row.cells.get(column_key(name))
+    cell = row.get(name)
+    code = _code(str(cell))
     if code is None and cell is not None and str(cell).lower() not in _BLANKS:
         raise ValueError(f"{row.place}: {name} is {cell!r}; a label is 1, 0, -1 or blank")
     return code

@@ -2,16 +2,22 @@
 
 import io
 import os
+import re
+import warnings
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from .dicom_reading import is_dicom, read_dicom
+from .pixel_ranges import MAX_PIXELS, check_size, from_unsigned, stretch
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_TIFF_PHOTOMETRIC = 262
 
 
 class ImageError(ValueError):
@@ -22,14 +28,19 @@ def read_image(source: ImageSource) -> Image.Image:
     """Read an image as an 8-bit PIL image (mode L or RGB), upright, bone bright.
 
     Args:
-        source: A path or the bytes of a PNG, JPEG or DICOM file; a PIL image; or a NumPy array or torch tensor
-            of unsigned integers or of floats from 0 to 1, shaped (H, W), (H, W, C) or (C, H, W).
+        source: A path or the bytes of a DICOM, PNG, JPEG, TIFF, BMP or WebP file; a PIL image; or a NumPy array or
+            torch tensor of unsigned integers or of floats from 0 to 1, shaped (H, W), (H, W, C) or (C, H, W).
 
     Raises:
-        ImageError: If it is missing, damaged, not an image, or blank.
+        ImageError: If it is missing, damaged, not an image, blank, or over 125 megapixels.
     """
+    return read_reduced(source, None)
+
+
+def read_reduced(source: ImageSource, least_side: int | None) -> Image.Image:
+    """`read_image`, but a JPEG file is decoded at up to an eighth of its size while both sides keep `least_side`."""
     try:
-        image = _decode(source)
+        image = _decode(source, least_side)
         if all(band.getextrema()[0] == band.getextrema()[1] for band in image.split()):
             raise ValueError("the image is blank: every pixel has the same value")
     except Exception as error:  # decoders raise many types on damaged files
@@ -45,12 +56,14 @@ def _name(source: ImageSource) -> str:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
-        return "not a PNG, JPEG or DICOM image"
+        return "not a DICOM, PNG, JPEG, TIFF, BMP or WebP image"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over the limit of {MAX_PIXELS // 10**6} megapixels"
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0]
 
 
-def _decode(source: ImageSource) -> Image.Image:
+def _decode(source: ImageSource, least_side: int | None) -> Image.Image:
     if isinstance(source, Image.Image):
         return _from_pil(source)
     if isinstance(source, torch.Tensor):
@@ -58,31 +71,63 @@ def _decode(source: ImageSource) -> Image.Image:
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, bytes):
-        return _from_file(io.BytesIO(source))
+        return _from_file(io.BytesIO(source), least_side)
     if not isinstance(source, str | os.PathLike):
         raise TypeError("expected a path, bytes, a PIL image, an array or a tensor")
     if "://" in os.fspath(source):
         raise ValueError("URLs are not fetched: download the file and pass its path")
     with Path(source).open("rb") as file:
-        return _from_file(file)
+        return _from_file(file, least_side)
 
 
-def _from_file(file: BinaryIO) -> Image.Image:
+def _from_file(file: BinaryIO, least_side: int | None) -> Image.Image:
     header = file.read(132)
     if not header:
         raise ValueError("the file is empty")
+    if is_dicom(header):
+        return _from_array(read_dicom(file))
+    image = _open(file)
+    check_size(*image.size)
+    if least_side:
+        image.draft(None, (least_side, least_side))
+    if image.tile and re.search(r"\bRGB[AX]?;16[BLN]", str(image.tile[0].args)):
+        return _from_deep_colour(image, _open(file))
+    return _from_pil(image)
+
+
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
     file.seek(0)
-    return _from_array(read_dicom(file)) if is_dicom(header) else _from_pil(Image.open(file))
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # it starts below our limit
+        return Image.open(file, formats=_FORMATS)
+
+
+def _from_deep_colour(upper: ImageFile.ImageFile, lower: ImageFile.ImageFile) -> Image.Image:
+    """Pillow keeps only the upper byte of 16-bit colour. Told the wrong byte order, it gives the lower one."""
+
+    def swapped(args: Any) -> Any:
+        if isinstance(args, str):
+            return args[:-1] + ("L" if args.endswith("B") else "B")
+        return (swapped(args[0]), *args[1:])
+
+    lower.tile = [tile._replace(args=swapped(tile.args)) for tile in lower.tile]
+    high, low = (np.asarray(ImageOps.exif_transpose(part), dtype=np.uint16) for part in (upper, lower))
+    pixels = from_unsigned((high << 8 | low)[..., :3])
+    return _from_array(pixels * (high[..., 3:] / 255) if upper.mode == "RGBA" else pixels)
 
 
 def _from_pil(image: Image.Image) -> Image.Image:
+    check_size(*image.size)
+    white_is_zero = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == 0
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
-        return _from_array(np.asarray(image))
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or (image.mode == "F" and pixels.max() > 1):  # measurements, such as Hounsfield units
+            pixels = stretch(pixels)
+        return ImageOps.invert(_from_array(pixels)) if white_is_zero else _from_array(pixels)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert(mode)
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -92,12 +137,11 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
         pixels = pixels[..., 0]
     if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
         raise ValueError(f"shape {pixels.shape} is not one image; pass several images as a list")
+    check_size(pixels.shape[1], pixels.shape[0])
     if pixels.dtype != np.uint8:
         low, high = pixels.min(), pixels.max()
         is_integer = np.issubdtype(pixels.dtype, np.integer)
         if not (low >= 0 and (is_integer or high <= 1)):
             raise ValueError(f"pixels run from {low} to {high}; expected unsigned integers, or floats from 0 to 1")
-        # 10 to 14 bits are often stored in 16, so the brightest pixel tells the depth.
-        white = 2 ** max(8, int(high).bit_length()) - 1 if is_integer else 1
-        pixels = np.rint(pixels.astype(np.float32) * (255 / white)).astype(np.uint8)
+        pixels = np.rint((from_unsigned(pixels) if is_integer else pixels.astype(np.float32)) * 255).astype(np.uint8)
     return _from_pil(Image.fromarray(pixels))

@@ -8,6 +8,13 @@ from radscribe.training.loop import train
 from radscribe.training.recipe import Recipe
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RADSCRIBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session", params=KINDS)
 def kind(request):
     return request.param

@@ -1,6 +1,7 @@
 """Tiny models, and drawn data sets with planted findings."""
 
 import csv
+import io
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import torch
 from PIL import Image, ImageDraw
 
@@ -89,6 +91,26 @@ def draw(heart, fluid, seed=0):
     if fluid:
         ImageDraw.Draw(image).rectangle((0, 28 + y, 12 + x, 40), fill=160)
     return image
+
+
+def encoded(image, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, **{"format": "PNG"} | options)
+    return buffer.getvalue()
+
+
+def dicom(pixels, photometric="MONOCHROME2", bits=None, **tags):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
+    dataset.update(tags)
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def sizes(dataset):
+    return [len(dataset[split]) for split in ("train", "validation", "test")]
 
 
 def report(heart, fluid):

@@ -1,12 +1,15 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
-from helpers import FINDINGS, draw, report, tiny_recipe
+from helpers import FINDINGS, dicom, draw, report, tiny_recipe
+from pydicom.data import get_testdata_file
 
 from radscribe.cli import main
 
@@ -43,11 +46,29 @@ def test_generate_prints_text_and_flagged_findings(trained, scans, capsys):
 def test_a_bad_file_does_not_stop_the_others(kind, trained, scans, capsys):
     assert main(["generate", str(trained[kind]), "scans/notes.txt", "scans", "--json", "--batch_size", "2"]) == 1
     bad, *good = records(capsys)
-    assert bad == {"id": "scans/notes.txt", "error": "scans/notes.txt: not a PNG, JPEG or DICOM image"}
+    assert bad == {"id": "scans/notes.txt", "error": "scans/notes.txt: not a DICOM, PNG, JPEG, TIFF, BMP or WebP image"}
     assert [(r["id"], r["text"]) for r in good] == [
         (name, report(True, False)) for name in ("scans/a.png", "scans/b.jpg")
     ]
     assert list(good[0]["findings"]) == (FINDINGS if kind == "adcnet" else [])
+
+
+def test_a_folder_of_dicom_files_groups_into_studies(kind, trained, scans, capsys):
+    Path("cd").mkdir()
+    patient = {"PatientName": "Secret^Name", "PatientID": "SECRET-77"}
+    for name, study, position, case in (("A", 1, "LL", 0), ("B", 2, "AP", 1), ("C", 1, "PA", 0)):
+        tags = patient | {"StudyInstanceUID": f"1.2.987654.{study}", "ViewPosition": position}
+        Path("cd", name).write_bytes(dicom(np.asarray(draw(case, False)), **tags))
+    for name in ("DICOMDIR", "reportsi.dcm"):
+        shutil.copy(get_testdata_file(name, download=False), "cd")
+    assert main(["generate", str(trained[kind]), "cd", "--json"]) == 0
+    printed = capsys.readouterr()
+    texts = {record["id"]: record["text"] for record in map(json.loads, printed.out.splitlines())}
+    expected = {"cd/C": report(False, False), "cd/B": report(True, False)}
+    assert texts == expected | ({} if kind == "adcnet" else {"cd/A": report(False, False)})
+    assert not re.search("secret|987654", printed.out + printed.err, re.IGNORECASE)
+    assert main(["generate", str(trained[kind]), "cd", "--study"]) == 1
+    assert "belong to 2 studies" in capsys.readouterr().err
 
 
 def test_generate_from_a_manifest(kind, trained, scans, capsys):

@@ -1,141 +1,193 @@
-import json
+"""What holds for every loader, shown on a user's own data."""
 
+import json
+from pathlib import Path
+
+import datasets
+import numpy as np
 import pytest
-from helpers import report, write_iu_xray, write_roco
-from PIL import Image
+from helpers import dicom, draw, sizes, write_csv
 
 import radscribe
-from radscribe.dataset_scripts.finding_labels import read_finding_labels
-from radscribe.dataset_scripts.manifest import read_manifest
+from radscribe.cli import main
+from radscribe.processing import ImageError
+
+TEXTS = ["None", "NA", 'Caf\u00e9, "two"\nlines', "Clear."]
+HEADER = ["id", "images", "text", "patient_id", "split", "Edema"]
+ROWS = [
+    ["007", "scans/0.png;scans/1.dcm", TEXTS[0], "01", "train", "1"],
+    ["008", "scans/2.png", TEXTS[1], "02", "Train", ""],
+    ["009", "scans/3.png", TEXTS[2], "03", "val", "-1"],
+    ["010", "scans/4.png", TEXTS[3], "01", "test", "0"],
+]
 
 
-def sizes(dataset):
-    return [len(dataset[split]) for split in ("train", "validation", "test")]
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scans").mkdir()
+    for number in range(5):
+        draw(True, False, seed=number).save(f"scans/{number}.png")
+    pixels = 65535 - np.asarray(draw(True, False, seed=1)).astype(np.uint16) * 257
+    Path("scans/1.dcm").write_bytes(dicom(pixels, "MONOCHROME1", PatientName="Secret^Name"))
+    write_csv(Path("manifest.csv"), [HEADER, *ROWS])
 
 
-def test_iu_xray_rows(drawn_data):
-    dataset = radscribe.load_dataset("iu_xray", drawn_data["adcnet"])
-    assert sizes(dataset) == [32, 8, 4]
-    row = dataset["train"][0]
-    images = row.pop("images")
-    assert row == {
-        "id": "CXR1_IM-0001",
-        "views": ["frontal", "lateral"],
-        "text": report(True, False),
-        "group": "1",
-        "mesh": ["Cardiomegaly/mild"],
-        "indication": "Cough, fever",
-        "comparison": "None.",
-        "findings": report(True, False),
-        "impression": "Stable.",
-        "labels": {"Cardiomegaly": 1, "Pleural Effusion": None},
-    }
-    with Image.open(drawn_data["adcnet"] / "images/images_normalized/1_IM-0001-2001.dcm.png") as frontal:
-        assert images[0].tobytes() == frontal.tobytes()
+def plain(dataset):
+    return [
+        (split, row | {"images": [image.tobytes() for image in row["images"]]})
+        for split in ("train", "validation", "test")
+        for row in dataset[split]
+    ]
 
 
-def test_a_lateral_view_comes_before_a_second_frontal(tmp_path):
-    table = write_iu_xray(tmp_path) / "indiana_projections.csv"
-    header, *rows = table.read_text().splitlines()
-    table.write_text("\n".join([header, "1,1_IM-0001-2001.dcm.png,Frontal", *rows]))
-    assert radscribe.load_dataset("iu_xray", tmp_path)["train"][0]["views"] == ["frontal", "lateral", "frontal"]
-
-
-def test_iu_xray_without_the_standard_split(tmp_path, caplog):
-    (write_iu_xray(tmp_path, (10, 5, 5)) / "annotation.json").unlink()
-    dataset = radscribe.load_dataset("iu_xray", tmp_path)
-    assert sizes(dataset) == [14, 2, 4] and "not the standard one" in caplog.text
-    assert len({study_id for split in dataset.values() for study_id in split["id"]}) == 20
-    assert list(radscribe.load_dataset("iu_xray", tmp_path)["test"]["id"]) == list(dataset["test"]["id"])
-
-
-def test_labels_come_from_a_named_table_under_either_id(tmp_path):
-    (write_iu_xray(tmp_path) / "own.csv").write_text("id,edema\n1,-1\nCXR2_IM-0002,0\n")
-    labels = radscribe.load_dataset("iu_xray", tmp_path, labels="own.csv")["train"]["labels"]
-    assert labels[:3] == [{"Edema": -1}, {"Edema": 0}, None]
-    (tmp_path / "own.csv").write_text("id,edema\nother,1\n")
-    with pytest.raises(ValueError, match="none of its ids"):
-        radscribe.load_dataset("iu_xray", tmp_path, labels="own.csv")
-
-
-def test_roco_quirks(tmp_path, caplog):
-    part = write_roco(tmp_path, (3, 1, 1)) / "data/train/radiology"
-    caption = '"Bull\u2019s eye" sign, 2\u00a0cm\u2028wide'
-    (part / "captions.txt").write_text(f"ROCO_00001\t {caption}\nROCO_00002\t B\nROCO_00003\t C\n", encoding="utf-8")
-    (part / "images/ROCO_00002.jpg").rename(part / "images/PMC1_fig.2.jpg")
-    (part / "images/ROCO_00003.jpg").unlink()
-    for folder in (tmp_path, tmp_path / "data"):
-        train = radscribe.load_dataset("roco", folder)["train"]
-        assert list(train["text"]) == [caption, "B"] and list(train["group"]) == ["PMC1", "PMC1"]
-    assert "1 with no image file (such as ROCO_00003)" in caplog.text
+def load(source=".", **options):
+    return radscribe.load_dataset("manifest", source, **options)
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("iu_xray", "indiana_reports.csv: No such"), ("roco", "captions.txt: No such"), ("x", "iu_xray")],
+    [
+        ("iu_xray", "no indiana_reports.csv"),
+        ("mimic_cxr", "no mimic-cxr-2.0.0-split"),
+        ("roco", "no train/radiology/captions.txt"),
+        ("manifest", "no manifest.csv"),
+        ("x", "choose from: iu_xray"),
+    ],
 )
 def test_a_wrong_folder_or_name_says_what_is_expected(tmp_path, name, message):
     with pytest.raises((OSError, ValueError), match=message):
         radscribe.load_dataset(name, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"id,Edema,No Finding\n007,1.0,\n8,-1.0,0.0\n",
-        "\ufeff ID ;edema;no_finding\r\n007;1,0;\r\n;;\r\n8;-1,0;0\r\n".encode(),
-        "Labels, caf\u00e9\n\nid\tEdema\tNo Finding\n007\t1\n8\t-1\t0\n".encode("utf-16"),
-        'Caf\u00e9\n,id,Reports,Edema,No Finding\n0,007,"a,\nb",1,\n1,8,c,-1,0\n'.encode("cp1252"),
-        b"```csv\nid,Remarks,Edema,No Finding\n007,checked,1,\n8,,-1,0\n```\n",
-        b'{"id": "007", "Edema": 1}\n{"id": 8, "Edema": -1.0, "No Finding": 0}\n',
-    ],
-)
-def test_label_tables_as_people_save_them(tmp_path, content):
-    (tmp_path / "labels").write_bytes(content)
-    expected = {"007": {"Edema": 1, "No Finding": None}, "8": {"Edema": -1, "No Finding": 0}}
-    assert read_finding_labels(tmp_path / "labels") == expected
+def test_a_manifests_rows(own):
+    rows = plain(load())
+    assert [row["text"] for _, row in rows] == TEXTS and sizes(load()) == [2, 1, 1]
+    assert rows[0][1] == {
+        "id": "007",
+        "images": [draw(True, False, seed=seed).tobytes() for seed in (0, 1)],
+        "views": ["unknown", "unknown"],
+        "text": "None",
+        "group": "01",
+        "labels": {"Edema": 1},
+    }
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", "empty"),
-        ("name,Edema\na,1\n", "no header row with the columns id"),
-        ("id,Edema\na,0.7\n", "line 2: Edema is '0.7'"),
-        ("id,Edema\na,1\na,0\n", "line 3: the id 'a' appears twice"),
-        ("id,Edema\na,1,0\n", "line 2: 3 cells under 2 columns"),
-        ('id,Edema,text\na,1,"open\nb,0,x\n', "quote marks"),
-        ("id,Edema,edema\na,1,0\n", "appears twice"),
-    ],
-)
-def test_a_wrong_label_table_names_the_place(tmp_path, content, message):
-    (tmp_path / "labels.csv").write_text(content)
-    with pytest.raises(ValueError, match=f"labels.csv.*{message}"):
-        read_finding_labels(tmp_path / "labels.csv")
+def respelt(separator=",", header=HEADER, end="\n", title=""):
+    quoted = [['"' + cell.replace('"', '""') + '"' for cell in row] for row in ROWS]
+    return title + end.join(separator.join(row) for row in [header, [""] * 6, *quoted]) + end
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        json.dumps({"id": "01", "images": ["a/1.png", "2.png"]}),
-        "id,images\n01,a\\1.png; 2.png\n",
-        'id,images\n01,"[""a/1.png"", ""2.png""]"\n',
+        respelt(";", end="\r\n").encode("utf-8-sig"),
+        respelt("\t", title="My studies\n\n").encode("utf-16"),
+        respelt(header=[" ID", "Image", "REPORT ", "Patient ID", "Split", "edema"]).replace("/", "\\").encode("cp1252"),
+        "\n".join(json.dumps(dict(zip(HEADER, row, strict=True))) for row in ROWS).encode(),
+        json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS]).encode(),
+        respelt().replace("scans/0.png;scans/1.dcm", "['scans/0.png', 'scans/1.dcm']").encode(),
+    ],
+    ids=["excel", "utf-16", "windows", "json lines", "json", "pandas"],
+)
+def test_a_respelt_manifest_gives_the_same_rows(own, content):
+    Path("other").write_bytes(content)
+    assert plain(load("other")) == plain(load())
+
+
+def test_named_columns_rows_per_image_and_a_split_by_patient(own):
+    rows = [[n // 2, f"scans/{n % 2}.png", "LL" if n % 2 == 0 else "PA", "Clear", "Normal.", n // 4] for n in range(80)]
+    write_csv(Path("mine.csv"), [["exam", "file", "view", "findings", "summary", "mrn"], *rows])
+    with pytest.raises(ValueError, match="no header row with the columns images, text; give other names"):
+        load("mine.csv")
+    columns = {"id": "exam", "images": "file", "impression": "summary", "group": "mrn"}
+    dataset = load("mine.csv", columns=columns, target="both")
+    assert sizes(dataset) == [28, 4, 8] and sum(len(set(rows["group"])) for rows in dataset.values()) == 20
+    assert (dataset["test"][0]["views"], dataset["test"][0]["text"]) == (["frontal", "lateral"], "Clear. Normal.")
+
+
+@pytest.mark.parametrize("one_table", [True, False])
+def test_an_imagefolder(tmp_path, one_table):
+    tables = {}
+    for split, count in (("train", 8), ("test", 2)):
+        (tmp_path / split).mkdir()
+        for number in range(count):
+            draw(False, False, seed=number).save(tmp_path / split / f"{number}.png")
+            name = f"{split}/{number}.png" if one_table else f"{number}.png"
+            tables.setdefault(tmp_path / ("" if one_table else split), []).append([name, f"{split} {number}"])
+    for folder, rows in tables.items():
+        write_csv(folder / "metadata.csv", [["file_name", "caption"], *rows])
+    dataset = load(tmp_path)
+    assert sizes(dataset) == [7, 1, 2] and list(dataset["test"]["id"]) == ["test/0.png", "test/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (["007", "scans/4.png", "Other", "01", "train", "1"], "the id '007' appears twice, with another text"),
+        (ROWS[1], "the id '008' appears twice, with the same image"),
+        (["011", "scans/4.png", "Text", "05", "holdout", ""], "the split is 'holdout'"),
+        (["", "scans/4.png", "Text", "05", "test", ""], "the id is empty"),
     ],
 )
-def test_manifest_paths_start_from_its_folder(tmp_path, content):
-    (tmp_path / "studies").write_text(content)
-    assert read_manifest(tmp_path / "studies") == {"01": [tmp_path / "a/1.png", tmp_path / "2.png"]}
+def test_an_ambiguous_row_is_named(own, row, message):
+    write_csv(Path("manifest.csv"), [HEADER, *ROWS, row])
+    with pytest.raises(ValueError, match=f"manifest.csv, line 7: {message}"):
+        load()
 
 
-def test_real_iu_xray_has_the_standard_split(real_data):
-    dataset = radscribe.load_dataset("iu_xray", real_data / "iu_xray")
-    assert sizes(dataset) == [2069, 296, 590]
-    annotation = json.loads((real_data / "iu_xray/annotation.json").read_text())
-    assert list(dataset["test"]["text"]) == [entry["report"] for entry in annotation["test"]]
-    assert all(views[0] == "frontal" or "frontal" not in views for views in dataset["train"]["views"])
+def test_unusable_rows_are_listed_or_refused(own):
+    Path("scans/cut.png").write_bytes(Path("scans/0.png").read_bytes()[:200])
+    more = [["a", "gone.png", "Text"], ["b", "scans/0.png", ""], ["c", "scans/cut.png", "Text"]]
+    write_csv(Path("manifest.csv"), [HEADER, *ROWS, *([*row, "09", "train", ""] for row in more)])
+    assert load().dropped == {"no image file": ["a"], "no text": ["b"]}
+    assert load(check_images=True).dropped["an unreadable image"] == ["c"]
+    with pytest.raises(ImageError, match=r"cut\.png: .*truncated"):
+        load()["train"][2]
+    with pytest.raises(ValueError, match=r"strict is set, and there are 1 with no image file \(such as a\)"):
+        load(strict=True)
 
 
-def test_real_roco_loads(real_data):
-    dataset = radscribe.load_dataset("roco", real_data / "roco")
-    assert min(sizes(dataset)) > 300
-    assert all(group.startswith("PMC") for group in dataset["train"]["group"])
+def test_wrong_options_are_named(own):
+    with pytest.raises(TypeError, match="no option 'licence'"):
+        load(licence="CC0")
+    with pytest.raises(ValueError, match="licences applies to roco"):
+        load(licences=["CC0"])
+    with pytest.raises(ValueError, match=r"target: .*not 'all'"):
+        load(target="all")
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_dicom_is_still_read_after_the_usual_steps_and_edits_show(own, streaming):
+    for text in ("None", "Edited"):
+        write_csv(Path("manifest.csv"), [HEADER, [*ROWS[0][:2], text, *ROWS[0][3:]], *ROWS[1:]])
+        rows = load(streaming=streaming)["train"].filter(lambda row: row["id"] == "007").shuffle(seed=0)
+        rows = rows.map(lambda row: {"upper": row["text"].upper()}).remove_columns("labels")
+        (row,) = rows
+        assert row["upper"] == text.upper() and row["images"][1].tobytes() == draw(True, False, seed=1).tobytes()
+
+
+def test_inspect(own, capsys):
+    assert main(["data", "inspect", "manifest", ".", "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["leaks"]["patient or article"]["test with train"] == 1
+    assert summary["splits"]["train"]["labels"] == {"Edema": {"present": 1, "uncertain": 0}}
+    assert summary["splits"]["validation"]["words"]["median"] == 3
+    Path("scans/2.png").unlink()
+    assert main(["data", "inspect", "manifest", ".", "--strict"]) == 1
+    printed = capsys.readouterr().out
+    assert "1 with no image file: 008" in printed and "100.0% (0.0%)" in printed
+
+
+def test_an_export_opens_in_datasets_and_here(own, capsys):
+    assert main(["data", "export", "manifest", ".", "--output-dir", "whole"]) == 0
+    stock = datasets.load_dataset("whole", cache_dir=".stock")
+    assert plain(stock) == plain(load("whole")) == plain(load())
+    assert b"Secret" not in Path("whole/train-00000.parquet").read_bytes()
+
+    Path("scans/2.png").write_bytes(b"")
+    assert main(["data", "export", "manifest", ".", "--output-dir", "small", "--image-size", "16"]) == 0
+    assert "1 with an unreadable image: 008" in capsys.readouterr().out
+    assert [[image.size for image in row["images"]] for row in load("small")["train"]] == [[(16, 20)] * 2]
+    with pytest.raises(ValueError, match="an export of manifest, not of roco"):
+        radscribe.load_dataset("roco", "small")

@@ -78,6 +78,7 @@ def test_a_seed_repeats_a_run_with_augmentation_and_workers(drawn_data, tmp_path
 
 def test_cached_features_are_computed_once_and_never_stale(kind, drawn_data, tmp_path, monkeypatch):
     data = shutil.copytree(drawn_data[kind], tmp_path / "data")
+    torch.manual_seed(0)
     AutoModel.from_config(AutoConfig.for_model(**DINO)).save_pretrained(tmp_path / "tower")
     computed, compute = [], feature_cache._compute
     monkeypatch.setattr(feature_cache, "_compute", lambda paths, *rest: (computed.append(paths), compute(paths, *rest)))
@@ -86,7 +87,7 @@ def test_cached_features_are_computed_once_and_never_stale(kind, drawn_data, tmp
         recipe = tiny_recipe(kind)
         del recipe["model"]["config"]["vision_config"]
         recipe["model"] |= {"tower": str(tmp_path / "tower"), "freeze_tower": True}
-        recipe["training"] |= {"cache_features": cache, "epochs": 1}
+        recipe["training"] |= {"cache_features": cache, "max_steps": 1}  # later steps would magnify the rounding
         return train(Recipe.model_validate(recipe), data, tmp_path / name, tmp_path / "cache")["train_losses"]
 
     assert losses("first", True) == pytest.approx(losses("live", False), abs=0.01)
@@ -111,8 +112,8 @@ def test_adcnet_takes_its_labels_from_the_table_or_else_the_labeller(drawn_data,
     data = shutil.copytree(drawn_data["adcnet"], tmp_path / "data")
     table = data / "chexbert_labels.csv"
     table.write_text("\n".join(table.read_text().splitlines()[:5]))
-    with pytest.raises(ValueError, match="no row for the study CXR5_"):
-        train_tiny("adcnet", data, tmp_path / "run")
+    train_tiny("adcnet", data, tmp_path / "part", max_steps=1)
+    assert "for 36 studies that it lacks, radscribe's rules" in (tmp_path / "part/README.md").read_text()
     table.unlink()
     assert train_tiny("adcnet", data, tmp_path / "run") == train_tiny(
         "adcnet", drawn_data["adcnet"], tmp_path / "table"

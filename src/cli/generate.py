@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from radscribe.dataset_scripts.manifest import read_manifest
-from radscribe.dataset_scripts.studies import IMAGE_SUFFIXES
-from radscribe.inference.loading import load_pipeline
+from radscribe.inference.image_files import find_studies, one_study
+from radscribe.inference.loading import load_pipeline, model_type_of
 from radscribe.inference.studies import describe_studies
 from radscribe.processing import RadiologyReportPipeline
-from radscribe.processing.dicom_reading import is_dicom
 
 from .arguments import NOTICE
 
@@ -22,9 +21,10 @@ from .arguments import NOTICE
 def run(arguments: argparse.Namespace) -> int:
     if arguments.manifest:
         studies = list(read_manifest(arguments.manifest).items())
+    elif arguments.study:
+        studies = [(str(arguments.paths[0]), one_study(arguments.paths))]
     else:
-        files = [file for path in arguments.paths for file in _image_files(path)]
-        studies = [(str(arguments.paths[0]), files)] if arguments.study else [(str(file), [file]) for file in files]
+        studies = find_studies(arguments.paths, group=model_type_of(arguments.model) == "adcnet")
     pipeline = load_pipeline(arguments.model, device=check_device(arguments.device))
     print(NOTICE, file=sys.stderr)
     return print_studies(pipeline, studies, arguments.batch_size, arguments.json)
@@ -53,25 +53,6 @@ def _readable(record: dict[str, Any], thresholds: dict[str, float]) -> str:
         flagged = [f"{name} {score:.2f}" for name, score in record["findings"].items() if score >= thresholds[name]]
         lines.append(f"  Labels above their thresholds: {', '.join(flagged) or 'none'}")
     return "\n".join(lines) + "\n"
-
-
-def _image_files(path: Path) -> list[Path]:
-    """A file as it is, so that its error is reported. Of a folder, the images below it."""
-    if not path.is_dir():
-        return [path]
-    files = [file for file in sorted(path.rglob("*")) if file.is_file() and _looks_like_image(file)]
-    if not files:
-        raise FileNotFoundError(f"{path}: the folder holds no image")
-    return files
-
-
-def _looks_like_image(file: Path) -> bool:
-    if file.name.startswith(".") or file.name == "DICOMDIR":
-        return False
-    if file.suffix.lower() in IMAGE_SUFFIXES:
-        return True
-    with file.open("rb") as opened:
-        return is_dicom(opened.read(132))
 
 
 def check_device(name: str | None) -> torch.device | None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from radscribe.dataset_scripts import load_dataset
-from radscribe.dataset_scripts.studies import rows_with_paths
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.options import DataOptions
 from radscribe.evaluation import labellers
 from radscribe.evaluation.case_files import Reference, read_cases, read_texts
 from radscribe.evaluation.cases import Case
@@ -19,6 +19,8 @@ from radscribe.evaluation.run_files import save_predictions, save_results
 from radscribe.evaluation.scoring import Settings, score_cases
 from radscribe.hub.folders import require_unused
 
+from .data import data_options
+
 logger = logging.getLogger(__name__)
 
 
@@ -26,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output_dir:
         require_unused(arguments.output_dir)
     if arguments.dataset:
-        studies, training = load_splits(arguments)
+        studies, training = load_splits(arguments, data_options(arguments))
     else:
         studies = read_texts(arguments.references, arguments.split) if arguments.references else []
         training = read_texts(arguments.train, "train") if arguments.train else []
@@ -39,12 +41,12 @@ def run(arguments: argparse.Namespace) -> int:
     return report(arguments, cases, studies, training, labeller, arguments.output_dir, {})
 
 
-def load_splits(arguments: argparse.Namespace) -> tuple[list[Reference], list[Reference]]:
+def load_splits(arguments: argparse.Namespace, options: DataOptions) -> tuple[list[Reference], list[Reference]]:
     """The studies to score, and the training studies."""
-    dataset = load_dataset(arguments.dataset, arguments.data_dir)
-    if not len(dataset[arguments.split]):
+    studies, training = load_studies(arguments.dataset, arguments.data_dir, options, [arguments.split, "train"])
+    if not studies:
         raise ValueError(f"{arguments.data_dir}: the {arguments.split} split is empty")
-    return [*rows_with_paths(dataset[arguments.split])], [*rows_with_paths(dataset["train"])]
+    return [*studies], [*training]
 
 
 def choose_labeller(arguments: argparse.Namespace) -> labellers.Labeller:
@@ -66,7 +68,7 @@ def report(
     are_figures = bool(studies) and studies[0].get("views") == ["figure"]
     settings = Settings(
         protocol=arguments.protocol,
-        variant=arguments.variant,
+        variant=arguments.variant or ("mimic_cxr" if arguments.dataset == "mimic_cxr" else "iu_xray"),
         task=arguments.task or ("caption" if are_figures or arguments.protocol == "imageclef" else "report"),
         uncertain=arguments.uncertain,
         labeller=labeller,

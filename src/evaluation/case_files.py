@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from radscribe.dataset_scripts.iu_xray import read_annotation
+from radscribe.dataset_scripts.annotation import read_annotation
 from radscribe.dataset_scripts.tables import Row, column_key, read_table, rows_by_id
 
 from .cases import Case, refuse
@@ -23,7 +23,7 @@ def text_cell(row: Row, column: str) -> str:
 def read_texts(path: Path, split: str) -> list[Reference]:
     """Rows of `id` and `text` from a table, or from one split of R2Gen's `annotation.json`."""
     if path.suffix == ".json":
-        return [{"id": study_id, "text": text} for study_id, text in read_annotation(path)[split]]
+        return [{"id": entry["id"], "text": entry["report"]} for entry in read_annotation(path)[split]]
     rows = rows_by_id(read_table(path, ["id", "text"]))
     return [{"id": key, "text": text_cell(row, "text"), "group": row.cells.get("group")} for key, row in rows.items()]
 

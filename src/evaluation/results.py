@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from radscribe.dataset_scripts.modality import modality_of
+
 from .cases import fingerprint
-from .modality import modality_of
 from .names import CONTROL_NAMES, HEADLINE_SCORES, score_title
 from .protocols import plain_words
 from .scoring import Scored

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from radscribe.dataset_scripts.modality import modality_of
 from radscribe.processing.finding_labeller import FINDINGS
 
 from .bertscore import BertScorer
@@ -15,7 +16,7 @@ from .clinical import clinical_statistics, mesh_findings, presence, true_finding
 from .controls import best_fixed_text, shuffles
 from .labellers import Labeller, from_function
 from .meteor import meteor_statistics
-from .modality import modality_of, modality_statistics
+from .modality import modality_statistics
 from .protocols import Protocol
 from .statistics import Statistics
 from .text_scores import TextScorer

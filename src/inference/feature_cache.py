@@ -1,7 +1,6 @@
 """A frozen tower's features, computed once and kept on disk."""
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,16 +9,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from radscribe.dataset_scripts.archives import default_cache_dir
 from radscribe.modeling.vision_tower import VisionTower
 from radscribe.processing import RadscribeImageProcessor
 
 _VERSION = 1  # raise it when the same files and settings would give other features
 _BATCH_SIZE = 16
-
-
-def _default_cache_dir() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
 
 
 def choose_precision(setting: str) -> str:
@@ -35,7 +30,7 @@ def cached_features(
     paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, cache_dir: Path | None
 ) -> dict[str, np.ndarray]:
     """Each file's features (regions, width) in half precision, mapped from disk. They are computed where `tower` is."""
-    file = (cache_dir or _default_cache_dir()) / "features" / f"{_fingerprint(paths, tower, images, precision)}.npy"
+    file = (cache_dir or default_cache_dir()) / "features" / f"{_fingerprint(paths, tower, images, precision)}.npy"
     if not file.exists():
         _compute(paths, tower, images, precision, file)
     return dict(zip(paths, np.load(file, mmap_mode="r"), strict=True))

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
 from torch import Tensor
 
-from radscribe.dataset_scripts.studies import rows_with_paths
+from radscribe.dataset_scripts.studies import Study as Row
 from radscribe.processing import ImageError
 from radscribe.processing.augmentation import Augmentation
 from radscribe.processing.finding_labeller import STATE_CODES, label_report
@@ -19,31 +18,28 @@ from radscribe.processing.processing_radscribe import RadscribeProcessor
 
 @dataclass(frozen=True)
 class Study:
+    id: str
     images: list[str]
     text: str
     labels: list[float] | None
 
 
-def read_studies(rows: Dataset, max_views: int, limit: int | None, findings: Sequence[str] | None) -> list[Study]:
-    """The first `limit` rows, with their first views and their labels in the order of `findings`.
+def read_studies(rows: Sequence[Row], max_views: int, findings: Sequence[str] | None) -> list[Study]:
+    """The rows with their first views, and their labels in the order of `findings`.
 
-    Data that brings no labels gets them from the labeller.
+    A row that brings no labels gets them from the labeller.
     """
-    studies = []
-    for row in rows_with_paths(rows)[:limit]:
-        labels = None if findings is None else _labels(row, findings)
-        studies.append(Study(row["images"][:max_views], row["text"], labels))
-    return studies
+    return [
+        Study(row["id"], row["images"][:max_views], row["text"], _labels(row, findings) if findings else None)
+        for row in rows
+    ]
 
 
-def _labels(row: dict[str, Any], findings: Sequence[str]) -> list[float]:
-    if "labels" in row:
-        source, codes = "the label table", row["labels"]
-    else:
-        states = label_report(row["text"])
-        source, codes = "the labeller", {name: STATE_CODES.get(label.state or "") for name, label in states.items()}
+def _labels(row: Row, findings: Sequence[str]) -> list[float]:
+    source, codes = "the label table", row.get("labels")
     if codes is None:
-        raise ValueError(f"the label table has no row for the study {row['id']}")
+        source = f"the study {row['id']} has no labels, and the labeller"
+        codes = {name: STATE_CODES.get(label.state or "") for name, label in label_report(row["text"]).items()}
     if missing := [name for name in findings if name not in codes]:
         raise ValueError(f"{source} has no finding {missing[0]!r}: pass --labels with a table that has it")
     return [math.nan if codes[name] is None else float(codes[name]) for name in findings]

@@ -7,7 +7,8 @@ from pathlib import Path
 from accelerate import Accelerator
 from transformers import PreTrainedModel
 
-from radscribe.dataset_scripts import load_dataset
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.splits import SPLITS
 from radscribe.inference.feature_cache import cached_features
 from radscribe.processing import read_image
 from radscribe.processing.augmentation import Augmentation
@@ -28,15 +29,19 @@ def prepare_run(
     The test split is never used.
     """
     data, findings = recipe.data, finding_names(recipe)
-    dataset = load_dataset(data.dataset, data_dir, labels=data.labels)
-    labeller = LABELLER_NAME if findings is not None and "labels" not in dataset["train"].features else None
-    if labeller and accelerator.is_main_process:
-        logger.info("the data has no finding labels, so they come from %s", labeller)
-    splits = []
-    for split, limit in (("train", data.max_train_studies), ("validation", data.max_validation_studies)):
-        if not len(dataset[split]):
+    splits, unlabelled = [], 0
+    loaded = load_studies(data.dataset, data_dir, data, ["train", "validation"])
+    for split, rows, limit in zip(SPLITS, loaded, (data.max_train_studies, data.max_validation_studies), strict=False):
+        if not rows:
             raise ValueError(f"{data_dir}: the {split} split is empty")
-        splits.append(read_studies(dataset[split], data.max_views, limit, findings))
+        splits.append(read_studies(rows[:limit], data.max_views, findings))
+        unlabelled += sum(row.get("labels") is None for row in rows[:limit])
+    labeller = None
+    if findings and unlabelled:
+        labeller = LABELLER_NAME
+        if unlabelled < sum(map(len, splits)):
+            labeller = f"a label table and, for {unlabelled} studies that it lacks, {labeller}"
+        logger.warning("the finding labels come from %s", labeller)
     if recipe.images.resize_mode == "shortest_side":
         _warn_if_squashed(splits[0])
 

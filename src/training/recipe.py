@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from radscribe.dataset_scripts.options import DataOptions
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -40,9 +41,8 @@ class ModelSection(Section):
         return self
 
 
-class DataSection(Section):
-    dataset: str
-    labels: str | None = None
+class DataSection(DataOptions, Section):
+    dataset: Literal["iu_xray", "mimic_cxr", "roco", "manifest"]
     max_views: PositiveInt = 1
     view_dropout: Fraction = 0.0
     max_train_studies: PositiveInt | None = None
@@ -112,6 +112,7 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
+        self.data.check_for(self.data.dataset)
         if self.training.cache_features and (not self.model.freeze_tower or self.augmentation != AugmentationSection()):
             raise ValueError("training.cache_features needs model.freeze_tower and no augmentation")
         if self.text.domain_tokens and self.model.embeddings is None:

@@ -1,0 +1,112 @@
+"""Collections as Parquet with their images inside, which `datasets.load_dataset` and the loaders here both open."""
+
+import io
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+from datasets import Image as ImageFeature
+from PIL import Image
+from pyarrow import parquet
+from tqdm import tqdm
+
+from radscribe.processing import ImageError, read_image
+
+from .archives import local_file, parquet_image, reading
+from .arrow_rows import features_of
+from .splits import SPLITS
+from .studies import Collection, Study, View
+
+EXPORT_FORMAT_VERSION = 1
+
+_KEY = b"radscribe"
+_ROWS_PER_GROUP = 50
+_SHARD_BYTES = 500_000_000
+
+
+def write_export(collection: Collection, name: str, folder: Path, short_side: int | None) -> dict[str, int]:
+    """Write `SPLIT-NNNNN.parquet`, and return each split's rows. A study with a bad image is added to `dropped`."""
+    schema = features_of(collection.studies, ImageFeature()).arrow_schema
+    facts = {"format_version": EXPORT_FORMAT_VERSION, "dataset": name, "knows_groups": collection.knows_groups}
+    schema = schema.with_metadata(schema.metadata | {_KEY: json.dumps(facts)})
+    counts = dict.fromkeys(SPLITS, 0)
+    for split, studies in collection.splits.items():
+        groups = (pa.Table.from_pylist(rows, schema) for rows in _embedded(collection, studies, short_side) if rows)
+        for shard, first in enumerate(groups):
+            with parquet.ParquetWriter(folder / f"{split}-{shard:05}.parquet", schema) as writer:
+                size = 0
+                for group in itertools.chain([first], groups):
+                    writer.write_table(group)
+                    counts[split] += len(group)
+                    if (size := size + group.nbytes) >= _SHARD_BYTES:
+                        break
+    return counts
+
+
+def _embedded(collection: Collection, studies: Sequence[Study], short_side: int | None) -> Iterator[list[Study]]:
+    def embed(study: Study) -> Study | None:
+        try:
+            return study | {"images": [{"bytes": _encode(local_file(file), short_side)} for file in study["images"]]}
+        except ImageError as error:
+            if collection.options.strict:
+                raise
+            collection.dropped["an unreadable image"].append(f"{study['id']}, {error}")
+            return None
+
+    with ThreadPoolExecutor() as pool, tqdm(total=len(studies), unit="study", leave=False, disable=None) as progress:
+        for start in range(0, len(studies), _ROWS_PER_GROUP):
+            rows = list(pool.map(embed, studies[start : start + _ROWS_PER_GROUP]))
+            progress.update(len(rows))
+            yield [row for row in rows if row is not None]
+
+
+def _encode(file: str, short_side: int | None) -> bytes:
+    """The pixels as `read_image` gives them, and no metadata. A JPEG stays a JPEG, and anything else becomes a PNG."""
+    image = read_image(file)
+    shrinks = short_side is not None and min(image.size) > short_side
+    if shrinks and short_side:
+        width, height = (round(side * short_side / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    content = Path(file).read_bytes()
+    is_jpeg = content.startswith(b"\xff\xd8") and content[128:132] != b"DICM"
+    if is_jpeg and not shrinks:
+        with Image.open(io.BytesIO(content)) as original:
+            if original.mode == image.mode and [marker for marker, _ in getattr(original, "applist", [])] == ["APP0"]:
+                return content
+    image.info.clear()
+    image.save(buffer := io.BytesIO(), "JPEG" if is_jpeg else "PNG", quality=95)
+    return buffer.getvalue()
+
+
+def is_export(folder: Path) -> bool:
+    shard = next(folder.glob("*-00000.parquet"), None)
+    if shard is None:
+        return False
+    with reading(shard):
+        return _KEY in (parquet.read_schema(shard).metadata or {})
+
+
+def read_export(collection: Collection, name: str) -> None:
+    collection.layout = "radscribe's Parquet"
+    options = collection.options
+    for split in collection.wanted:
+        for shard in sorted(collection.folder.glob(f"{split}-*.parquet")):
+            with reading(shard), parquet.ParquetFile(shard) as table:
+                facts = json.loads((table.schema_arrow.metadata or {}).get(_KEY, "{}"))
+                rows = table.read([column for column in table.schema_arrow.names if column != "images"]).to_pylist()
+            if facts.get("format_version", 0) > EXPORT_FORMAT_VERSION:
+                raise ValueError(f"{shard}: its format is {facts['format_version']}: upgrade radscribe")
+            if facts.get("dataset") != name:
+                raise ValueError(f"{shard}: this is an export of {facts.get('dataset')}, not of {name}")
+            collection.knows_groups = facts["knows_groups"]
+            for index, row in enumerate(rows):
+                study_id, positions = row.pop("id"), row.pop("views")
+                if options.licences and row["licence"] not in options.licences:
+                    collection.filtered["another licence"].append(study_id)
+                    continue
+                views = [View(f"{study_id}/{n}", parquet_image(shard, index, n), p) for n, p in enumerate(positions)]
+                text = collection.target_text(row) if options.target else row["text"]
+                collection.add(split, study_id, views, **(row | {"text": text}))

@@ -1,0 +1,67 @@
+"""From a collection's name, its folder and the options to its studies."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from .arrow_rows import with_local_files
+from .exported import is_export, read_export
+from .finding_labels import read_finding_labels
+from .folders import beside
+from .iu_xray import read_iu_xray
+from .manifest import read_own_data
+from .mimic_cxr import read_mimic_cxr
+from .options import DataOptions
+from .roco import read_roco
+from .splits import SPLITS
+from .studies import Collection, Study
+
+LOADERS: dict[str, Callable[[Collection], None]] = {
+    "iu_xray": read_iu_xray,
+    "mimic_cxr": read_mimic_cxr,
+    "roco": read_roco,
+    "manifest": read_own_data,
+}
+
+
+def parse_options(options: Mapping[str, Any]) -> DataOptions:
+    try:
+        return DataOptions(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "extra_forbidden":
+            raise TypeError(
+                f"no option {problem['loc'][0]!r}; there are: {', '.join(DataOptions.model_fields)}"
+            ) from None
+        raise ValueError(f"{problem['loc'][0]}: {problem['msg']}, not {problem['input']!r}") from None
+
+
+def collect(
+    name: str, data_dir: str | os.PathLike[str], options: DataOptions, splits: Sequence[str] = SPLITS
+) -> Collection:
+    """Read the `splits` of a collection. `disjoint` needs the groups of all three."""
+    if name not in LOADERS:
+        raise ValueError(f"there is no loader for {name!r}; choose from: {', '.join(LOADERS)}")
+    options.check_for(name)
+    folder = Path(data_dir).expanduser().absolute()
+    if not (folder.is_dir() or (name == "manifest" and folder.is_file())):
+        raise FileNotFoundError(f"{data_dir}: no such folder")
+    collection = Collection(folder, options, SPLITS if options.disjoint else splits)
+    if is_export(folder):
+        read_export(collection, name)
+    else:
+        LOADERS[name](collection)
+    if table := (beside(folder, options.labels) if options.labels else collection.label_table):
+        collection.attach_labels(read_finding_labels(table, options.columns.get("id")), table)
+    collection.finish()
+    return collection
+
+
+def load_studies(name: str, data_dir: Path, options: DataOptions, splits: Sequence[str]) -> list[list[Study]]:
+    """The rows of each of `splits`, with their images as paths."""
+    collection = collect(name, data_dir, options, splits)
+    collection.report()
+    return [with_local_files(collection.splits[split]) for split in splits]
