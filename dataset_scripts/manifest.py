@@ -59,7 +59,7 @@ def read_own_data(collection: Collection) -> None:
     for study_id, study in studies.items():
         study["group"] = study["group"] or study_id
     _complete_splits(collection, list(studies.values()))
-    optional = dict.fromkeys(name for study in studies.values() for name in study)
+    optional: dict[str, Any] = dict.fromkeys(name for study in studies.values() for name in study)
     for study_id, study in studies.items():
         collection.add(study_id=study_id, **(optional | study))
 

@@ -1,11 +1,25 @@
 """What a user can ask of a loader. `load_dataset`, the commands and recipes all share these settings."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt
 
 ManifestColumn = Literal["id", "images", "text", "group", "split", "views", "findings", "impression", "modality"]
+
+
+def comma_list(value: Any) -> Any:
+    """Lets a command line write a list as `a,b`."""
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _comma_pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = [pair.partition("=") for pair in comma_list(value)]
+    if not all(role and name for role, _, name in pairs):
+        raise ValueError("expected pairs such as text=report,images=file")
+    return {role.strip(): name for role, _, name in pairs}
 
 
 class DataOptions(BaseModel):
@@ -22,8 +36,8 @@ class DataOptions(BaseModel):
     check_images: bool = False
     strict: bool = False
     reports: Path | None = None
-    licences: list[str] | None = None
-    columns: dict[ManifestColumn, str] = {}
+    licences: Annotated[list[str] | None, BeforeValidator(comma_list)] = None
+    columns: Annotated[dict[ManifestColumn, str], BeforeValidator(_comma_pairs)] = {}
 
     def check_for(self, name: str) -> None:
         """An option that a loader would ignore is an error."""

@@ -1,7 +1,7 @@
 """ROCO v1 (Pelka et al., 2018) and ROCOv2 (Rückert et al., 2024): official, from Kaggle, or as Parquet from the Hub."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,7 @@ def read_roco(collection: Collection) -> None:
     download = Download(collection.folder)
     sources = _read_sources(download)
     v1 = [part for part in download.all("radiology") if part.parent.name in SPELLINGS]
+    read: Callable[[Path, str, Download], Iterator[_Figure]]
     if tables := download.matching(rf"({_SPLIT})_captions\.csv"):
         collection.layout, read, parts = "ROCOv2", _read_v2, tables
     elif v1:
@@ -85,7 +86,7 @@ def _licence_key(name: str) -> str:
 
 def _read_sources(download: Download) -> dict[str, tuple[str, str]]:
     """For each figure, a name that starts with its article's id, and its licence."""
-    sources = {}
+    sources: dict[str, tuple[str, str]] = {}
     for table in download.all("licences.txt"):
         if table.parent.name != "non-radiology":
             rows = iterate_table(table, ["ROCO_ID", "PMC_ID", "CC"])

@@ -105,8 +105,8 @@ class Collection:
             self._separate_groups()
         if self.options.check_images:
             for split in SPLITS:
-                rows = tqdm(self.splits[split], f"checking {split}", unit="study", leave=False, disable=None)
-                self.splits[split] = [study for study in rows if self._is_readable(study)]
+                checked = tqdm(self.splits[split], f"checking {split}", unit="study", leave=False, disable=None)
+                self.splits[split] = [study for study in checked if self._is_readable(study)]
         for split, rows in self.splits.items():
             if self.options.per_image:
                 self.splits[split] = [row for study in rows for row in _image_rows(study)]

@@ -1,5 +1,6 @@
 """The settings that both models share, and the entries that let a saved folder load without this package."""
 
+from dataclasses import field
 from typing import Any, ClassVar
 
 from huggingface_hub.dataclasses import strict
@@ -17,6 +18,7 @@ class RadscribeConfig(PreTrainedConfig):
     Args:
         vision_config: A `TimmWrapperConfig`, or the config of a transformers vision model such as DINOv2.
         region_grid: The tower's feature map is averaged to this many regions a side.
+        trained_on: Every data set that the weights have seen, which decides whether they may be made public.
         format_version: Version of the saved folder's format.
     """
 
@@ -39,6 +41,7 @@ class RadscribeConfig(PreTrainedConfig):
     eos_token_id: int = 2
     tie_word_embeddings: bool = False
     is_encoder_decoder: bool = True
+    trained_on: list[str] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -209,8 +209,11 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         )
         if labels is not None:
             fields["losses"] |= self._auxiliary_losses(encoding, labels, finding_labels)
-            fields["loss"] = self.loss_weights(fields["losses"])
+            fields["loss"] = self.total_loss(fields["losses"])
         return RadscribeOutput(**fields)
+
+    def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
+        return self.loss_weights(losses)
 
     def _auxiliary_losses(
         self, encoding: ADCNetEncoding, labels: Tensor, finding_labels: Tensor | None

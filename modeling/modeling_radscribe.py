@@ -63,6 +63,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
     input_modalities = ("image",)
     _auto_class = "AutoModel"  # makes `save_pretrained` copy the code beside the weights
     _supports_sdpa = True
+    supports_gradient_checkpointing = True
     _no_split_modules = ["ADCNetEncoder", "SwinBartEncoder", "Decoder"]
     _tied_weights_keys = {"lm_head.weight": "decoder.embeddings.words.weight"}
 
@@ -93,6 +94,16 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
 
     def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
         self.decoder.embeddings.words = embeddings
+
+    def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
+        """`loss` from `losses`. The text's is a mean over tokens, and every other one a mean over studies."""
+        return losses["text"]
+
+    def _set_gradient_checkpointing(self, enable: bool = True, *args: Any, **kwargs: Any) -> None:
+        super()._set_gradient_checkpointing(enable, *args, **kwargs)
+        tower: Any = self.encoder.tower
+        if tower.is_timm and tower.backbone.supports_gradient_checkpointing:
+            tower.backbone.timm_model.set_grad_checkpointing(enable)
 
     def _decode(
         self,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformers import EncoderDecoderCache
+from transformers import EncoderDecoderCache, GradientCheckpointingLayer
 
 from .attention import Attention, key_mask
 from .configuration_radscribe import RadscribeConfig
@@ -22,7 +22,7 @@ class FeedForward(nn.Module):
         return self.fc2(self.dropout(self.activation(self.fc1(states))))
 
 
-class EncoderLayer(nn.Module):
+class EncoderLayer(GradientCheckpointingLayer):
     """A pre-norm encoder block."""
 
     def __init__(self, config: RadscribeConfig) -> None:
@@ -38,7 +38,7 @@ class EncoderLayer(nn.Module):
         return states + self.dropout(self.feed_forward(self.feed_forward_norm(states)))
 
 
-class DecoderLayer(nn.Module):
+class DecoderLayer(GradientCheckpointingLayer):
     """A decoder block: pre-norm with ReLU, or in BART's style post-norm with GELU."""
 
     def __init__(self, config: RadscribeConfig, index: int, bart_style: bool) -> None:
@@ -150,7 +150,9 @@ class Decoder(nn.Module):
         hidden_states, self_weights, cross_weights = [], [], []
         for layer in self.layers:
             hidden_states.append(states)
-            states, own, cross = layer(states, causal_mask, memory, key_mask(memory_mask), cache, need_weights)
+            states, own, cross = layer(
+                states, causal_mask, memory, key_mask(memory_mask), cache=cache, need_weights=need_weights
+            )
             self_weights.append(own)
             cross_weights.append(cross)
         states = self.norm(states)

@@ -32,9 +32,7 @@ class RadiologyReportPipeline(Pipeline):
     _load_feature_extractor = False
     _load_tokenizer = False
 
-    def __call__(
-        self, inputs: Any, *, batch_size: int | None = None, **kwargs: Any
-    ) -> Result | list[Result] | Iterator[Result]:
+    def __call__(self, inputs: Any, *, batch_size: int | None = None, **kwargs: Any) -> Any:
         """A result for one image, a list for a list of studies, and an iterator for an iterator or a data set."""
         options = self._forward_params | self._sanitize_parameters(**kwargs)[1]
         size = batch_size or self._batch_size or 1

@@ -29,6 +29,23 @@ def build_word_tokenizer(texts: Iterable[str], min_count: int = 3) -> PreTrained
     words = [*_SPECIAL.values(), *_frequent_words(texts, min_count)]
     if len(words) == len(_SPECIAL):
         raise ValueError(f"no word occurs {min_count} times in the training text")
+    return _word_tokenizer(words)
+
+
+def extend_tokenizer(
+    tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], min_count: int, domain_tokens: int
+) -> tuple[PreTrainedTokenizerBase, dict[int, list[int]]]:
+    """A tokenizer that also knows the frequent words of `texts`, and `add_domain_tokens`' pieces. Ids stay as they are.
+
+    A subword tokenizer can spell any word already, and gains only `domain_tokens`.
+    """
+    if not isinstance(tokenizer.backend_tokenizer.model, models.WordLevel):
+        return tokenizer, add_domain_tokens(tokenizer, texts, domain_tokens, min_count) if domain_tokens else {}
+    known = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    return _word_tokenizer(list(dict.fromkeys([*known, *_frequent_words(texts, min_count)]))), {}
+
+
+def _word_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="<unk>"))
     backend.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
     backend.pre_tokenizer = pre_tokenizers.Split(Regex(_TOKEN), behavior="removed", invert=True)

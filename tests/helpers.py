@@ -11,12 +11,15 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import torch
+import yaml
 from PIL import Image, ImageDraw
 
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.prose import learn_casing
 from radscribe.processing.tokenization_radscribe import build_word_tokenizer
 from radscribe.registration import FAMILIES
+from radscribe.training.loop import train
+from radscribe.training.recipe import Recipe
 
 ROOT = Path(__file__).parent.parent
 KINDS = ["adcnet", "swin_bart"]
@@ -179,6 +182,33 @@ def tiny_recipe(kind):
         "text": {"max_tokens": 20},
         "training": {"epochs": 2, "batch_size": 8, "learning_rate": 3e-3, "best_by": "text_loss"},
     }
+
+
+def train_tiny(kind, data_dir, folder, resume=False, **training):
+    recipe = tiny_recipe(kind)
+    recipe["training"] |= training
+    return train(Recipe.model_validate(recipe), data_dir, folder, resume=resume)
+
+
+def train_command(kind, data_dir, folder, recipe=None, **training):
+    """train.py and its arguments, for a run in `folder`/run."""
+    recipe = recipe or tiny_recipe(kind)
+    recipe["training"] |= training
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    words = [
+        ROOT / "train.py",
+        "--recipe",
+        folder / "recipe.yaml",
+        "--data_dir",
+        data_dir,
+        "--output_dir",
+        folder / "run",
+    ]
+    return list(map(str, words))
+
+
+def epochs_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def run(*command, cwd=None, **environment):

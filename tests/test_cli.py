@@ -117,4 +117,4 @@ def test_train_then_export(drawn_data, tmp_path, capsys):
     assert main(["export", str(tmp_path / "run"), str(tmp_path / "hub")]) == 0
     assert yaml.safe_load((tmp_path / "hub/recipe.yaml").read_text())["training"]["seed"] == 7
     exported, saved = ({path.name for path in (tmp_path / name).iterdir()} for name in ("hub", "run"))
-    assert exported == saved - {"metrics.jsonl"}
+    assert exported == saved - {"metrics.jsonl", "metrics.png", "checkpoints", "logs"}

@@ -38,6 +38,8 @@ def test_a_recipe_extends_another_and_overrides_win(tmp_path):
     [
         ({"epocs": "3"}, "did you mean epochs"),
         ({"training.epocs": "3"}, "did you mean training.epochs"),
+        ({"schedule": "cosin"}, "did you mean cosine"),
+        ({"dataset": "mimic-cxr"}, "did you mean mimic_cxr"),
         ({"epochs": "many"}, "training.epochs: .*integer"),
         ({"batch_size": "0"}, "training.batch_size: .*greater than 0"),
         ({"model.config.use_frfaa": "false"}, "did you mean use_frfa"),

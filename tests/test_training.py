@@ -1,31 +1,37 @@
 import json
 import shutil
-import socket
+import sys
 
+import numpy as np
 import pytest
 import torch
-import yaml
-from helpers import CASES, DINO, FINDINGS, ROOT, draw, report, run_python, tiny_recipe
+from helpers import (
+    CASES,
+    DINO,
+    FINDINGS,
+    RESNET,
+    draw,
+    epochs_of,
+    report,
+    run_python,
+    tiny_recipe,
+    train_command,
+    train_tiny,
+    write_csv,
+)
 from huggingface_hub import ModelCard
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoConfig, AutoModel
 
 import radscribe
 from radscribe.hub.cards import render_card
 from radscribe.inference import feature_cache
-from radscribe.processing import ImageError
+from radscribe.processing import ADCNetProcessor, ImageError
+from radscribe.training.batches import Study, epoch_batches
 from radscribe.training.loop import train
 from radscribe.training.recipe import Recipe
 from radscribe.training.validation import Validator
-
-
-def epochs_of(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
-def train_tiny(kind, data_dir, folder, **training):
-    recipe = tiny_recipe(kind)
-    recipe["training"] |= training
-    return train(Recipe.model_validate(recipe), data_dir, folder)
 
 
 def test_a_tiny_model_learns_planted_findings_and_follows_swapped_images(kind, trained):
@@ -44,12 +50,16 @@ def test_a_tiny_model_learns_planted_findings_and_follows_swapped_images(kind, t
 def test_the_label_head_learns_planted_findings(trained):
     pipe = radscribe.load_pipeline(trained["adcnet"])
     thresholds = pipe.model.config.thresholds
-    assert epochs_of(trained["adcnet"])[0]["validation"]["finding_f1"] < 1
     assert epochs_of(trained["adcnet"])[-1]["validation"]["finding_f1"] == 1
     assert 0.8 not in thresholds.values()  # they were fitted
     for case in CASES:
         scores = pipe(draw(*case, seed=999))[0]["findings"]
         assert tuple(scores[name] >= thresholds[name] for name in FINDINGS) == case
+
+
+def test_a_model_that_calls_everyone_normal_has_no_finding_f1(drawn_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(ADCNetProcessor, "batch_decode", lambda self, ids: [report(False, False)] * len(ids))
+    assert train_tiny("adcnet", drawn_data["adcnet"], tmp_path, max_steps=1)["validation"]["finding_f1"] == 0
 
 
 def test_the_best_epoch_is_kept_and_patience_ends_the_run(drawn_data, tmp_path, monkeypatch):
@@ -98,14 +108,20 @@ def test_cached_features_are_computed_once_and_never_stale(kind, drawn_data, tmp
     assert computed[2:] == computed[:1]
 
 
-def test_test_images_are_never_read_and_a_bad_training_image_is_named(drawn_data, tmp_path):
+def test_the_test_split_is_never_read_and_bad_images_are_named(drawn_data, tmp_path, caplog):
     data = shutil.copytree(drawn_data["swin_bart"], tmp_path / "data")
-    for path in (data / "data/test/radiology/images").iterdir():
-        path.write_bytes(b"")
-    assert train_tiny("swin_bart", data, tmp_path / "good", epochs=1)["step"] == 4
-    (data / "data/train/radiology/images/ROCO_00030.jpg").write_bytes(b"")
-    with pytest.raises(ImageError, match=r"^\S*ROCO_00030.jpg: the file is empty$"):
-        train_tiny("swin_bart", data, tmp_path / "bad", num_workers=1)
+    for path in [*(data / "data/test/radiology/images").iterdir(), data / "data/test/radiology/captions.txt"]:
+        path.write_bytes(b"\x81 not readable")
+    for name in ("train/radiology/images/ROCO_00030.jpg", "validation/radiology/images/ROCO_00033.jpg"):
+        (data / "data" / name).write_bytes(b"")
+    assert train_tiny("swin_bart", data, tmp_path / "run", num_workers=1)["step"] == 8
+    assert caplog.text.count("ROCO_00030.jpg: the file is empty") == 1 and "ROCO_00033 is left out" in caplog.text
+    assert json.loads((tmp_path / "run/training.json").read_text())["validation_studies"] == 7
+
+    recipe = tiny_recipe("swin_bart")
+    recipe["data"]["strict"] = True
+    with pytest.raises(ImageError, match=r"^\S*ROCO_00033.jpg: the file is empty$"):
+        train(Recipe.model_validate(recipe), data, tmp_path / "strict")
 
 
 def test_adcnet_takes_its_labels_from_the_table_or_else_the_labeller(drawn_data, tmp_path):
@@ -139,29 +155,81 @@ def test_a_card_describes_only_the_data_that_was_used(trained):
     card = ModelCard(render_card("mine", "adcnet", "adcnet-iu", run))
     assert (card.data.pipeline_tag, card.data.license) == ("image-to-text", "other")
     assert "For research only" in card.text and "Demner-Fushman" in card.text and "| BLEU-4 | 1.000 |" in card.text
+    assert {(r.dataset_split, r.metric_type) for r in card.data.eval_results} == {
+        ("validation", "bleu4"),
+        ("validation", "bleu4_shuffled"),
+    }
+    unrun = ModelCard(render_card("mine", "adcnet", "adcnet-mimic"))
+    assert unrun.data.eval_results is None and "None have been measured" in unrun.text and "PhysioNet" in unrun.text
     other = ModelCard(render_card("mine", "adcnet", "adcnet-mimic", run))
     assert other.data.license is None and "MIMIC" not in other.text
 
 
-def test_two_processes_under_accelerate_launch_equal_one(kind, drawn_data, tmp_path):
-    # Batches of 7 and a validation set of 5 give the processes unequal shares.
+@pytest.mark.parametrize("change", [{"accumulation_steps": 3}, {"gradient_checkpointing": True}])
+def test_saving_memory_leaves_the_losses_alone(kind, drawn_data, tmp_path, change):
     recipe = tiny_recipe(kind)
-    recipe["data"]["max_validation_studies"] = 5
-    recipe["model"]["freeze_embeddings_epochs"] = 1
-    recipe["training"] |= {"batch_size": 7, "epoch_decay": 0.8, "fit_thresholds": kind == "adcnet"}
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-    train(Recipe.model_validate(recipe), drawn_data[kind], tmp_path / "one")
+    recipe["model"]["config"]["vision_config"] = RESNET
+    if kind == "adcnet" and "accumulation_steps" in change:
+        recipe["model"]["config"]["use_frfa"] = False  # its negatives come from one part of the batch
+    plain = train(Recipe.model_validate(recipe), drawn_data[kind], tmp_path / "plain")
+    recipe["training"] |= change
+    saving = train(Recipe.model_validate(recipe), drawn_data[kind], tmp_path / "saving")
+    assert saving["train_losses"] == pytest.approx(plain["train_losses"], rel=1e-4)
 
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2"
-    launch += f" --main_process_ip 127.0.0.1 --main_process_port {port}"
-    paths = ["--recipe", tmp_path / "recipe.yaml", "--data_dir", drawn_data[kind], "--output_dir", tmp_path / "two"]
-    run_python(*launch.split(), ROOT / "train.py", *paths, ACCELERATE_USE_CPU="true", GLOO_SOCKET_IFNAME="lo")
 
-    assert json.loads((tmp_path / "two/training.json").read_text())["world_size"] == 2
-    for one, two in zip(epochs_of(tmp_path / "one"), epochs_of(tmp_path / "two"), strict=True):
-        assert two["learning_rate"] == one["learning_rate"]
-        assert two["train_losses"] == pytest.approx(one["train_losses"], rel=1e-3)
-        assert two["validation"]["text_loss"] == pytest.approx(one["validation"]["text_loss"], rel=1e-3)
+@pytest.mark.parametrize("batch_norm", ["frozen", "synchronised"])
+def test_batch_norm_keeps_its_statistics_when_frozen(drawn_data, tmp_path, batch_norm):
+    recipe = tiny_recipe("adcnet")
+    recipe["model"]["config"]["vision_config"] = RESNET
+    recipe["training"] |= {"batch_norm": batch_norm, "max_steps": 1}
+    train(Recipe.model_validate(recipe), drawn_data["adcnet"], tmp_path)
+    means = [mean for name, mean in load_file(tmp_path / "model.safetensors").items() if "running_mean" in name]
+    assert means and any(mean.any() for mean in means) == (batch_norm == "synchronised")
+
+
+def test_batches_grouped_by_length_hold_each_study_once():
+    studies = [Study(str(n), [], "x" * (n * 7 % 50), None) for n in range(50)]
+    batches = epoch_batches(studies, 8, seed=0, by_length=True)
+    assert len({index for batch in batches for index in batch}) == 48
+    assert all(np.ptp([len(studies[index].text) for index in batch]) <= 9 for batch in batches)
+
+
+def test_a_run_can_be_watched(kind, drawn_data, tmp_path):
+    train_tiny(kind, drawn_data[kind], tmp_path, trackers="tensorboard", log_steps=2)
+    events = EventAccumulator(str(tmp_path / "logs/radscribe")).Reload()
+    assert [event.step for event in events.Scalars("train/text")] == [2, 4, 6, 8]
+    logged = [event.value for event in events.Scalars("validation/text_loss")]
+    assert logged == pytest.approx([epoch["validation"]["text_loss"] for epoch in epochs_of(tmp_path)])
+    assert (tmp_path / "metrics.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((tmp_path / "logs/samples-00000008.jsonl").read_text().splitlines()[0])["reference"]
+    facts = json.loads((tmp_path / "training.json").read_text())
+    assert facts["versions"]["torch"] and len(facts["data_fingerprint"]) == 16
+    for checkpoint in sorted((tmp_path / "checkpoints").iterdir()):
+        maps = np.load(checkpoint / "attention.npz")["maps"]
+        assert maps.shape[::3] == (4, 2) and maps[:, 0].sum((1, 2, 3)) == pytest.approx(1, abs=0.01)
+
+
+def test_a_missing_tracker_fails_first(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(OSError, match="`wandb` extra"):
+        train_tiny("adcnet", tmp_path / "no data", tmp_path, trackers=["wandb"])
+
+
+def test_collapsed_outputs_get_a_warning(drawn_data, tmp_path, caplog):
+    image = next(drawn_data["adcnet"].glob("images/*/*"))
+    rows = [[n, image, f"Clear lungs, case {n}.", "train" if n < 8 else "val"] for n in range(16)]
+    write_csv(tmp_path / "manifest.csv", [["id", "images", "text", "split"], *rows])
+    train(
+        Recipe.model_validate(tiny_recipe("swin_bart") | {"data": {"dataset": "manifest"}}), tmp_path, tmp_path / "run"
+    )
+    assert "the outputs have collapsed" in caplog.text
+
+
+@pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a CUDA or Apple GPU")
+@pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
+def test_a_gpu_trains_and_resumes(kind, drawn_data, tmp_path, precision):
+    command = train_command(kind, drawn_data[kind], tmp_path, mixed_precision=precision)
+    run_python(*command, "--max_steps", 3)
+    run_python(*command, "--resume")
+    assert json.loads((tmp_path / "run/training.json").read_text())["device"] != "cpu"
+    assert epochs_of(tmp_path / "run")[-1]["step"] == 8

@@ -6,7 +6,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from .options import CACHE_HELP, DATASETS, add_data_options, add_running_options, add_scoring_options, option, positive
+from .options import (
+    CACHE_HELP,
+    DATASETS,
+    add_data_options,
+    add_publishing_options,
+    add_running_options,
+    add_scoring_options,
+    option,
+    positive,
+)
 
 NOTICE = "For research only: a qualified person must check every output against the image."
 
@@ -38,10 +47,31 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "Train a model from a recipe.",
         epilog="Any recipe key is an option too: --epochs 3, --max_steps 10, --model.config.use_frfa false.",
     )
-    option(train, "recipe", required=True, metavar="NAME_OR_YAML", help="such as adcnet-iu-cpu or caption-roco-cpu")
+    option(train, "recipe", metavar="NAME_OR_YAML", help="such as adcnet-iu-cpu; or pass --start_from MODEL")
     option(train, "data_dir", required=True, type=Path, metavar="DIR", help="the data set as it was downloaded")
     option(train, "output_dir", required=True, type=Path, metavar="DIR", help="a new folder for the best model")
     option(train, "cache_dir", type=Path, metavar="DIR", help=CACHE_HELP)
+    used = train.add_mutually_exclusive_group()
+    option(used, "resume", action="store_true", help="go on from the folder's last checkpoint, if it has one")
+    option(used, "overwrite", action="store_true", help="replace the run that the folder holds")
+    option(train, "push_to_hub", nargs="?", const="", metavar="REPO_ID", help="upload each new best model")
+    option(train, "hub_model_id", metavar="REPO_ID", help="the repository (default: the output folder's name)")
+    add_publishing_options(train)
+
+    sweep = command(
+        "sweep",
+        "Train and score a recipe over seeds and settings, skipping finished runs.",
+        epilog="Any recipe key is an option too, for every run.",
+    )
+    sweep.add_argument("file", metavar="SWEEP", nargs="?", type=Path, help="a sweep file; or pass --recipe")
+    option(sweep, "recipe", metavar="NAME_OR_YAML")
+    option(sweep, "seeds", metavar="N,...", help="such as 42,43,44")
+    option(sweep, "grid", action="append", metavar="KEY=A,B", help="a recipe key and its values; may be repeated")
+    option(sweep, "data_dir", required=True, type=Path, metavar="DIR", help="the data set as it was downloaded")
+    option(sweep, "output_dir", required=True, type=Path, metavar="DIR", help="for models/ and results/")
+    option(sweep, "cache_dir", type=Path, metavar="DIR", help=CACHE_HELP)
+    option(sweep, "launcher", metavar="COMMAND", help="starts each training, such as 'accelerate launch --multi_gpu'")
+    option(sweep, "dry_run", action="store_true", help="check every run's recipe, and list the runs")
 
     evaluate = command("evaluate", "Run a model on a split, and score it beside its controls.")
     evaluate.add_argument("model", metavar="MODEL", help=f"{_MODEL_HELP}; or a stock captioning model")
@@ -94,9 +124,18 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
 
-    arguments, rest = parser.parse_known_args(argv)
-    if arguments.command == "train":
-        arguments.overrides = _overrides(train, rest)
+    publish = command("publish", "Upload a model to the Hub, with its card and an endpoint handler.")
+    publish.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    publish.add_argument("repo_id", metavar="REPO_ID", help="such as org/adcnet-mimic")
+    add_publishing_options(publish)
+
+    overrides: dict[str, str] = {}
+    if argv and argv[0] in ("train", "sweep"):
+        argv, overrides = _take_overrides(commands.choices[argv[0]], argv)
+    arguments, rest = parser.parse_known_args(argv, argparse.Namespace(overrides=overrides))
+    if arguments.command == "train" and arguments.push_to_hub is None and not rest:
+        if arguments.hub_model_id or arguments.public or arguments.example:
+            train.error("--hub_model_id, --public and --example need --push_to_hub")
     elif arguments.command == "generate" and not any(word.startswith("-") for word in rest):
         arguments.paths += map(Path, rest)  # argparse leaves the paths that follow an option
         if bool(arguments.paths) == bool(arguments.manifest) or (arguments.study and arguments.manifest):
@@ -117,14 +156,14 @@ def _check_sources(parser: argparse.ArgumentParser, given: argparse.Namespace) -
         parser.error("--prediction-labels and --reference-labels go together, in place of --labeller")
 
 
-def _overrides(parser: argparse.ArgumentParser, words: Sequence[str]) -> dict[str, str]:
-    overrides = {}
-    remaining = iter(words)
-    for word in remaining:
-        key, equals, value = word.partition("=")
-        if not equals:
-            value = next(remaining, "--")
-        if not key.startswith("--") or value.startswith("--"):
-            parser.error(f"{word}: recipe keys are set as --KEY VALUE")
-        overrides[key[2:]] = value
-    return overrides
+def _take_overrides(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Part the command's own words from the recipe keys. A key with no value is set to true."""
+    own, overrides, words = [], {}, list(argv)
+    while words:
+        key, equals, value = (word := words.pop(0)).partition("=")
+        if not key.startswith("--") or key in parser._option_string_actions:
+            own.append(word)
+        else:
+            has_value = not equals and words and not words[0].startswith("--")
+            overrides[key[2:]] = value if equals else words.pop(0) if has_value else "true"
+    return own, overrides

@@ -2,33 +2,37 @@
 
 import argparse
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from tqdm import tqdm
-from transformers.utils import cached_file
 
 from radscribe.evaluation.case_files import Reference, make_case
 from radscribe.evaluation.run_files import save_predictions
-from radscribe.hub.folders import RECIPE_FILE, require_unused
-from radscribe.inference.loading import load_pipeline, locate, model_type_of
+from radscribe.hub.evaluations import record_evaluation
+from radscribe.hub.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, require_unused
+from radscribe.inference.loading import load_pipeline, locate, model_file, model_type_of
+from radscribe.inference.precision import default_device
 from radscribe.inference.stock_models import caption_with_stock_model
 from radscribe.inference.studies import describe_studies
 from radscribe.registration import FAMILIES
+from radscribe.starters import TOWER_FILE
 
 from .data import ROW_OPTIONS, data_options
 from .generate import check_device
 from .score import choose_labeller, load_splits, report
+
+logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.output_dir or _new_folder(arguments)
     require_unused(folder)
     labeller = choose_labeller(arguments)
-    trained_on = _training_data(locate(arguments.model))
+    trained_on = _training_data(arguments.model)
     options = data_options(arguments, trained_on if trained_on.get("dataset") == arguments.dataset else {})
     studies, training = load_splits(arguments, options)
     records, views = _describe(arguments, studies, trained_on.get("max_views"))
@@ -44,7 +48,20 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored; the rest are in {folder}. {errors[0]}")
     facts = {"model": {"name": arguments.model, "max_views": views, "prompt": arguments.prompt}}
     facts["data_options"] = options.model_dump(mode="json", include=ROW_OPTIONS)
-    return report(arguments, cases, studies, training, labeller, folder, facts)
+    _add_to_card(arguments, report(arguments, cases, studies, training, labeller, folder, facts))
+    return 0
+
+
+def _add_to_card(arguments: argparse.Namespace, result: dict[str, Any]) -> None:
+    """Only for a model folder of the user's own, scored as it would be used."""
+    model = Path(locate(arguments.model))
+    is_own = all((model / name).exists() for name in (RUN_FILE, CARD_FILE)) and not (model / TOWER_FILE).exists()
+    if is_own and arguments.split != "train" and not arguments.max_views:
+        try:
+            record_evaluation(model, result)
+            logger.info("added the scores to %s", model / CARD_FILE)
+        except (OSError, ValueError) as error:
+            logger.warning("the scores are not in the model's card: %s", error)
 
 
 def _describe(
@@ -55,16 +72,15 @@ def _describe(
     views = (arguments.max_views or trained_views) if model_type == "adcnet" else 1
     files = [(study["id"], [Path(image) for image in study["images"][:views]]) for study in studies]
     if model_type not in FAMILIES:
-        device = device or torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        return caption_with_stock_model(source, files, arguments.prompt, device), views
+        return caption_with_stock_model(source, files, arguments.prompt, device or default_device()), views
     if arguments.prompt:
         raise ValueError("--prompt applies to stock captioning models only")
     return describe_studies(load_pipeline(arguments.model, device=device), files, arguments.batch_size), views
 
 
-def _training_data(source: str) -> dict[str, Any]:
-    recipe = cached_file(source, RECIPE_FILE, _raise_exceptions_for_missing_entries=False)
-    return yaml.safe_load(Path(recipe).read_text(encoding="utf-8"))["data"] if recipe else {}
+def _training_data(model: str) -> dict[str, Any]:
+    recipe = model_file(model, RECIPE_FILE)
+    return yaml.safe_load(recipe.read_text(encoding="utf-8")).get("data", {}) if recipe else {}
 
 
 def _new_folder(arguments: argparse.Namespace) -> Path:

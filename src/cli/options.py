@@ -46,15 +46,16 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     option(group, "check_images", action="store_true", help="read every image, and leave out studies with a bad one")
     option(group, "strict", action="store_true", help="a row that cannot be used is an error")
     option(group, "reports", type=Path, metavar="PATH", help="mimic_cxr: the reports' folder or zip file")
-    option(group, "licences", type=lambda text: text.split(","), metavar="A,B", help="roco: such as 'CC BY,CC0'")
-    option(group, "columns", type=_pairs, metavar="ROLE=NAME,...", help="manifest: such as text=report,group=mrn")
+    option(group, "licences", metavar="A,B", help="roco: such as 'CC BY,CC0'")
+    option(group, "columns", metavar="ROLE=NAME,...", help="manifest: such as text=report,group=mrn")
 
 
-def _pairs(text: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(role and name for role, _, name in pairs):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form text=report,images=file")
-    return {role.strip(): name.strip() for role, _, name in pairs}
+def add_publishing_options(parser: argparse.ArgumentParser) -> None:
+    option(parser, "public", action="store_true", help="make the repository public; by default it is private")
+    option(parser, "allow_public_mimic", action="store_true", help="even though the model has seen MIMIC-CXR")
+    option(
+        parser, "example", action="append", type=Path, metavar="IMAGE", help="publish this image in the card's widget"
+    )
 
 
 def option(parser: argparse._ActionsContainer, name: str, **options: Any) -> None:

@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
         labeller = labellers.from_files(cases, arguments.prediction_labels, arguments.reference_labels)
     else:
         labeller = choose_labeller(arguments)
-    return report(arguments, cases, studies, training, labeller, arguments.output_dir, {})
+    report(arguments, cases, studies, training, labeller, arguments.output_dir, {})
+    return 0
 
 
 def load_splits(arguments: argparse.Namespace, options: DataOptions) -> tuple[list[Reference], list[Reference]]:
@@ -61,7 +62,7 @@ def report(
     labeller: labellers.Labeller,
     folder: Path | None,
     facts: dict[str, Any],
-) -> int:
+) -> dict[str, Any]:
     """Score, save and print. The predictions are saved first, so that a failure in scoring loses nothing."""
     if folder:
         save_predictions(folder, cases)
@@ -92,4 +93,4 @@ def report(
         save_results(folder, scored, result)
         logger.info("saved the predictions and results in %s", folder)
     print(json.dumps(result, allow_nan=False) if arguments.json else format_result(result))
-    return 0
+    return result

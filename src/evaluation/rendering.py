@@ -40,7 +40,11 @@ def score_rows(result: dict[str, Any], names: Sequence[str] | None = None) -> Ro
     controls = result["controls"]
     rows = [["score", "model [95% interval]", *controls]]
     for name in names or in_table_order(list(result["metrics"])):
-        own = "skipped" if name in result["skipped"] else _number(result["metrics"][name], result["intervals"][name])
+        own = (
+            "skipped"
+            if name in result.get("skipped", ())
+            else _number(result["metrics"][name], result["intervals"][name])
+        )
         rows.append([score_title(name), own, *(_number(control["metrics"].get(name)) for control in controls.values())])
     return rows
 

@@ -70,7 +70,7 @@ def summarize(scored: Scored) -> dict[str, Any]:
             "fingerprint": fingerprint((case.id, " ".join(case.reference.split())) for case in cases),
             "train_fingerprint": fingerprint([text] for text in scored.train_texts) if scored.train_texts else None,
         },
-        "versions": _versions(),
+        "versions": package_versions(_PACKAGES),
     }
 
 
@@ -128,9 +128,9 @@ def _verdict(controls: dict[str, Any]) -> str | None:
     return "The model beats each control that ran, on every headline score." if controls else None
 
 
-def _versions() -> dict[str, str]:
+def package_versions(packages: Sequence[str]) -> dict[str, str]:
     versions = {}
-    for package in _PACKAGES:
+    for package in packages:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from radscribe.inference.feature_cache import cached_features, choose_precision
+from radscribe.inference.feature_cache import cached_features
+from radscribe.inference.precision import choose_precision
 from radscribe.modeling import SwinBartConfig
 from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.modeling.vision_tower import VisionTower
-from radscribe.processing import ImageError, RadscribeImageProcessor
+from radscribe.processing import RadscribeImageProcessor
 
 from .case_files import Reference
 from .controls import training_sample
@@ -36,10 +37,9 @@ def retrieve(
 
     def describe(rows: Sequence[Reference]) -> torch.Tensor:
         paths = [row["images"][0] for row in rows]
-        try:
-            features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
-        except ImageError as error:
-            raise UnavailableError(str(error)) from None
+        features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
+        if unreadable := [path for path in paths if path not in features]:
+            raise UnavailableError(f"{unreadable[0]} cannot be read; --check-images leaves such studies out")
         return torch.from_numpy(np.stack([features[path] for path in paths])).flatten(1).float()
 
     training = [training[index] for index in training_sample(len(training))]

@@ -1,46 +1,139 @@
-"""A model's card: the template, the recipe's own text, and what the run measured."""
+"""A model's card: the template, the recipe's own text, and what was measured.
 
+Later scores replace only the part between two marks and `model-index`, so an author's edits stay.
+"""
+
+import re
+from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import StrictUndefined, Template
 
+from radscribe.evaluation.names import HEADLINE_SCORES, in_table_order, score_title
+from radscribe.evaluation.rendering import format_table, score_rows
+from radscribe.inference.loading import locate, model_file
+from radscribe.starters import STARTERS
+
+from .folders import CARD_FILE
+
+Entry = dict[str, Any]
+
 _CARDS = files("radscribe.model_cards")
+_TEMPLATES = ("template.md", "template-scores.md")
+_SCORES = re.compile(r"<!-- scores -->.*<!-- /scores -->", re.DOTALL)
+_SHOWN = (*HEADLINE_SCORES, "meteor", "rouge1", "bertscore", "clinical_macro_f1_14", "clinical_abnormal_as_normal")
+_LICENCE_KEYS = ("license", "license_name", "license_link")
 
 
-def render_card(name: str, model_type: str, card: str | None = None, run: dict[str, Any] | None = None) -> str:
+def render_card(
+    name: str, model_type: str, card: str | None = None, run: Entry | None = None, evaluations: Sequence[Entry] = ()
+) -> str:
     """The text of a model folder's README.md.
 
     Args:
-        card: The file in `model_cards/` that describes the data, licence and limits. It is used only if the run
-            trained on the data set that it describes.
-        run: The contents of `training.json`.
+        card: The file in `model_cards/` that describes the data, licence and limits. It is left out if the run
+            trained on another data set than it describes.
+        run: The contents of `training.json`. Without it and `evaluations` the card has no scores.
     """
     own = ModelCard("---\n{}\n---\n")
-    if card is not None and run is not None:
+    if card is not None:
         candidate = ModelCard(_CARDS.joinpath(f"{card}.md").read_text(encoding="utf-8"))
-        if candidate.data.pop("trained_on") == run["dataset"]:
+        trained_on = candidate.data.pop("trained_on")
+        if run is None or trained_on == run["dataset"]:
             own = candidate
-    metadata = ModelCardData(
-        library_name="transformers",
-        pipeline_tag="image-to-text",
-        language="en",
-        tags=["radiology", "radscribe", model_type],
-        **own.data.to_dict(),
-    )
-    template = Template(
-        _CARDS.joinpath("template.md").read_text(encoding="utf-8"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    return template.render(
-        metadata=metadata.to_yaml(), name=name, model_type=model_type, description=own.text.strip(), run=run
-    )
+    base = (run or {}).get("base")
+    metadata = {"library_name": "transformers", "pipeline_tag": "image-to-text", "language": "en"}
+    metadata |= (base["metadata"] if base else {}) | own.data.to_dict()
+    data = ModelCardData(tags=["radiology", "radscribe", model_type], **metadata)  # type: ignore[arg-type]
+    fields = {"name": name, "model_type": model_type, "description": own.text.strip(), "base": base}
+    return with_scores(_render("template.md", metadata=data.to_yaml(), **fields), name, run, evaluations)
+
+
+def with_scores(text: str, name: str, run: Entry | None, evaluations: Sequence[Entry]) -> str:
+    card: Any = ModelCard(text)
+    tables = [format_table(score_rows(entry, _shown(entry)), "markdown") for entry in evaluations]
+    section = _render("template-scores.md", run=run, evaluations=list(zip(evaluations, tables, strict=True))).strip()
+    card.text = _SCORES.sub(lambda _: section, card.text) if _SCORES.search(card.text) else f"{card.text}\n{section}\n"
+    if results := [*(_validation_results(run) if run else []), *(r for entry in evaluations for r in _results(entry))]:
+        card.data.model_name, card.data.eval_results = name, results
+    return str(card.content)
+
+
+def for_repository(text: str, repo_id: str, endpoint: str, examples: dict[str, str]) -> str:
+    """The card under its Hub name. The hosted widget cannot run this code, so the examples carry their outputs."""
+    card: Any = ModelCard(re.sub(r'(?<=pipeline\("radiology-report", model=")[^"]*', repo_id, text))
+    name = repo_id.rpartition("/")[2]
+    card.text = re.sub(r"\A(\s*# )\S+$", rf"\g<1>{name}", card.text, flags=re.MULTILINE)
+    if card.data.model_name:
+        card.data.model_name = name
+    widget = [entry for entry in card.data.pop("widget", None) or [] if "/main/example-" not in entry.get("src", "")]
+    widget += [
+        {
+            "src": f"{endpoint}/{repo_id}/resolve/main/{file}",
+            "example_title": f"Example {n}",
+            "output": {"text": output},
+        }
+        for n, (file, output) in enumerate(examples.items(), start=1)
+    ]
+    if widget:
+        card.data["widget"] = widget
+    return str(card.content)
+
+
+def describe_base(model: str) -> Entry:
+    """What the card of a fine-tuned model says of the one that it started from, whose licence it inherits."""
+    file = model_file(model, CARD_FILE)
+    stated = ModelCard.load(file, ignore_metadata_errors=True).data.to_dict() if file else {}
+    metadata = {key: stated[key] for key in _LICENCE_KEYS if key in stated}
+    if model in STARTERS or Path(locate(model)).is_dir():
+        return {"name": model if model in STARTERS else Path(model).resolve().name, "metadata": metadata}
+    return {"name": model, "metadata": metadata | {"base_model": model}}
 
 
 def card_names() -> list[str]:
     return sorted(
-        file.name[:-3] for file in _CARDS.iterdir() if file.name.endswith(".md") and file.name != "template.md"
+        file.name[:-3] for file in _CARDS.iterdir() if file.name.endswith(".md") and file.name not in _TEMPLATES
     )
+
+
+def _render(template: str, **fields: Any) -> str:
+    source = _CARDS.joinpath(template).read_text(encoding="utf-8")
+    return Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).render(**fields)
+
+
+def _shown(entry: Entry) -> list[str]:
+    return in_table_order([name for name, value in entry["metrics"].items() if name in _SHOWN and value is not None])
+
+
+def _result(dataset: str, split: str, protocol: str, score: str, control: str, value: float) -> EvalResult:
+    return EvalResult(
+        task_type="image-to-text",
+        dataset_type=dataset,
+        dataset_name=dataset,
+        dataset_split=split,
+        dataset_config=f"{protocol} protocol",
+        metric_type=f"{score}_{control}" if control else score,
+        metric_name=score_title(score) + (f", {control} control" if control else ""),
+        metric_value=round(value, 4),
+    )
+
+
+def _validation_results(run: Entry) -> list[EvalResult]:
+    scores = run["best"]["validation"]
+    return [
+        _result(run["dataset"], "validation", "training's plain", "bleu4", control, scores[key])
+        for control, key in (("", "bleu4"), ("shuffled", "bleu4_shuffled"))
+    ]
+
+
+def _results(entry: Entry) -> list[EvalResult]:
+    terms = entry["data"]["dataset"], entry["data"]["split"], entry["protocol"]["name"]
+    return [
+        _result(*terms, score, control, system["metrics"][score])
+        for score in _shown(entry)
+        for control, system in ({"": entry} | entry["controls"]).items()
+        if system["metrics"].get(score) is not None
+    ]

@@ -14,9 +14,8 @@ from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.starters import TOWER_FILE, TOWER_PREFIX
 
 from .cards import render_card
-from .folders import CARD_FILE, RECIPE_FILE, RUN_FILE, staged
-
-_KEPT = ("config.json", "generation_config.json", "processor_config.json", "tokenizer.json", "tokenizer_config.json")
+from .evaluations import read_evaluations
+from .folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTINGS_FILES, staged
 
 
 def pack_starter(run_dir: Path, folder: Path) -> None:
@@ -35,10 +34,11 @@ def pack_starter(run_dir: Path, folder: Path) -> None:
     with staged(folder) as scratch:
         save_file({key: tensor.half() for key, tensor in weights.items()}, scratch / "model.safetensors")
         (scratch / TOWER_FILE).write_text(json.dumps({"name": name, "revision": revision}) + "\n", encoding="utf-8")
-        card = render_card(folder.name, model.config.model_type, folder.name, run)
+        card = render_card(folder.name, model.config.model_type, folder.name, run, read_evaluations(run_dir))
         (scratch / CARD_FILE).write_text(card, encoding="utf-8")
-        for file in (*_KEPT, RECIPE_FILE, RUN_FILE):
-            (scratch / file).write_bytes((run_dir / file).read_bytes())
+        for file in (*SETTINGS_FILES, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE):
+            if (run_dir / file).exists():
+                (scratch / file).write_bytes((run_dir / file).read_bytes())
 
 
 if __name__ == "__main__":

@@ -1,39 +1,40 @@
 """A frozen tower's features, computed once and kept on disk."""
 
 import hashlib
-import tempfile
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import FileLock
 from tqdm import tqdm
 
 from radscribe.dataset_scripts.archives import default_cache_dir
 from radscribe.modeling.vision_tower import VisionTower
-from radscribe.processing import RadscribeImageProcessor
+from radscribe.processing import ImageError, RadscribeImageProcessor
+from radscribe.processing.read_ahead import read_ahead, reading_threads
 
-_VERSION = 1  # raise it when the same files and settings would give other features
+_VERSION = 2  # raise it when the same files and settings would give other features
 _BATCH_SIZE = 16
-
-
-def choose_precision(setting: str) -> str:
-    """`auto` is bfloat16 where the hardware computes in it."""
-    if setting != "auto":
-        return setting
-    if torch.cuda.is_available():
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
 
 
 def cached_features(
     paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, cache_dir: Path | None
 ) -> dict[str, np.ndarray]:
-    """Each file's features (regions, width) in half precision, mapped from disk. They are computed where `tower` is."""
+    """Each readable file's features (regions, width) in half precision, mapped from disk.
+
+    They are computed where `tower` is, by the first process that asks. The others wait for it.
+    """
     file = (cache_dir or default_cache_dir()) / "features" / f"{_fingerprint(paths, tower, images, precision)}.npy"
     if not file.exists():
-        _compute(paths, tower, images, precision, file)
-    return dict(zip(paths, np.load(file, mmap_mode="r"), strict=True))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                _compute(paths, tower, images, precision, file)
+    unreadable = set(json.loads(file.with_suffix(".json").read_text(encoding="utf-8")))
+    rows = np.load(file, mmap_mode="r").view(np.ndarray)
+    return {path: row for path, row in zip(paths, rows, strict=True) if path not in unreadable}
 
 
 def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
@@ -53,16 +54,33 @@ def _compute(
     paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, file: Path
 ) -> None:
     device, dtype = tower.eval().backbone.device, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), tower.grid**2, tower.width)}
-    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        partial = Path(scratch) / file.name
+    unreadable, shape = [], (tower.grid**2, tower.width)
+
+    def read(batch: Sequence[str]) -> dict[str, torch.Tensor]:
+        pixels = {}
+        for path in batch:
+            try:
+                pixels[path] = images.standardize(images.load(path))
+            except ImageError:
+                unreadable.append(path)
+        return pixels
+
+    batches = [paths[start : start + _BATCH_SIZE] for start in range(0, len(paths), _BATCH_SIZE)]
+    partial, header = file.with_suffix(".partial"), {"descr": "<f2", "fortran_order": False}
+    try:
         with partial.open("wb") as output, tqdm(total=len(paths), desc="tower features", unit="image") as progress:
-            np.lib.format.write_array_header_1_0(output, header)
-            for start in range(0, len(paths), _BATCH_SIZE):
-                pixels = images(paths[start : start + _BATCH_SIZE])["pixel_values"]
-                with torch.autocast(device.type, dtype, enabled=dtype is not None):
-                    features = tower(pixels.to(device))
-                output.write(features.half().cpu().numpy().tobytes())
-                progress.update(len(pixels))
+            np.lib.format.write_array_header_1_0(output, header | {"shape": (len(paths), *shape)})
+            for batch, pixels in zip(batches, read_ahead(read, batches, reading_threads(device)), strict=True):
+                rows = {}
+                if pixels:
+                    with torch.autocast(device.type, dtype, enabled=dtype is not None):
+                        features = tower(torch.stack(list(pixels.values())).to(device))
+                    rows = dict(zip(pixels, features.half().cpu().numpy(), strict=True))
+                output.writelines(rows.get(path, np.zeros(shape, "<f2")).tobytes() for path in batch)
+                progress.update(len(batch))
+        file.with_suffix(".json").write_text(json.dumps(unreadable), encoding="utf-8")
         partial.replace(file)
+    except OSError as error:
+        raise OSError(f"{file.parent}: cannot write the feature cache: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)

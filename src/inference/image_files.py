@@ -29,7 +29,7 @@ def one_study(paths: Sequence[Path]) -> list[Path]:
     """Every image, in the order given. Within a folder, the frontal view comes first."""
     files = []
     for path in paths:
-        images = _images_in(path) if path.is_dir() else {path: None}
+        images: dict[Path, Header | None] = _images_in(path) if path.is_dir() else {path: None}
         if len(studies := {header.study for header in images.values() if header and header.study}) > 1:
             raise ValueError(f"{path}: its DICOM files belong to {len(studies)} studies; leave out --study")
         files += _in_order(images)

@@ -10,6 +10,7 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.utils import cached_file
 
 from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.processing import RadiologyReportPipeline
@@ -33,12 +34,22 @@ def locate(model: str | os.PathLike[str]) -> str:
     return model
 
 
-def model_type_of(model: str | os.PathLike[str]) -> str:
+def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     source = locate(model)
     try:
-        return PreTrainedConfig.get_config_dict(source)[0].get("model_type", "")
+        return PreTrainedConfig.get_config_dict(source)[0]
     except (OSError, ValueError) as error:
         raise OSError(f"{model}: cannot read its config: {str(error).splitlines()[0]}") from error
+
+
+def model_type_of(model: str | os.PathLike[str]) -> str:
+    return read_config(model).get("model_type", "")
+
+
+def model_file(model: str | os.PathLike[str], name: str) -> Path | None:
+    """One of a model's files, fetched if need be; `None` if it has no such file."""
+    found = cached_file(locate(model), name, _raise_exceptions_for_missing_entries=False)
+    return Path(found) if found else None
 
 
 def load_pipeline(model: str | os.PathLike[str], *, device: Any = None) -> RadiologyReportPipeline:

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from radscribe.inference.loading import read_config
 from radscribe.modeling import ADCNetConfig
+from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
 from radscribe.modeling.findings import label_targets
 from radscribe.modeling.pretrained_parts import bart_sizes, fetch_model, load_bart_decoder, transplant_embeddings
 from radscribe.processing import RadscribeImageProcessor
@@ -21,11 +23,14 @@ from .recipe import Recipe
 
 def finding_names(recipe: Recipe) -> list[str] | None:
     """The labels that the recipe's model learns, if it learns any."""
-    return ADCNetConfig(**recipe.model.config).finding_names if recipe.model.type == "adcnet" else None
+    if recipe.model.type != "adcnet":
+        return None
+    earlier = read_config(recipe.model.start_from) if recipe.model.start_from else {}
+    return list((earlier | recipe.model.config).get("finding_names", CHEXPERT_FINDINGS))
 
 
 def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
-    config_class, model_class, processor_class = FAMILIES[recipe.model.type]
+    processor_class = FAMILIES[recipe.model.type][2]
     parts = recipe.model
     tower, bart, donor = (
         fetch_model(name) if name else None for name in (parts.tower, parts.decoder, parts.embeddings)
@@ -37,13 +42,6 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
     pieces = None
     if recipe.text.domain_tokens:
         pieces = add_domain_tokens(tokenizer, texts, recipe.text.domain_tokens, recipe.text.min_count)
-    keeps_case = tokenizer.tokenize("CT") != tokenizer.tokenize("ct")
-    processor = processor_class(
-        RadscribeImageProcessor(**recipe.images.model_dump()),
-        tokenizer,
-        max_text_length=recipe.text.max_tokens,
-        casing={} if keeps_case else learn_casing(texts),
-    )
 
     fixed: dict[str, Any] = {"vocab_size": len(tokenizer), **_special_ids(tokenizer)}
     if tower is not None:
@@ -53,22 +51,40 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
     for key in fixed.keys() & parts.config.keys():
         if parts.config[key] != fixed[key]:
             raise ValueError(f"model.config.{key} is {parts.config[key]}, but the model's parts fix it at {fixed[key]}")
-    config = config_class(**(parts.config | fixed))
-    if isinstance(config, ADCNetConfig) and config.finding_frequencies is None:
-        present, counted = label_targets(torch.tensor([study.labels for study in studies]), config)
-        config.finding_frequencies = (present.sum(0) / counted.sum(0).clamp(min=1)).tolist()
-
-    model: PreTrainedModel = model_class(config)
+    model = build_model(recipe, parts.config | fixed, tokenizer, studies)
     if tower is not None:
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
     if bart is not None:
         load_bart_decoder(model, bart)
     if donor is not None:
         transplant_embeddings(model, donor, pieces)
-    if parts.freeze_tower:
-        model.encoder.tower.requires_grad_(False)
+    return model, build_processor(recipe, tokenizer, texts)
+
+
+def build_processor(recipe: Recipe, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> RadscribeProcessor:
+    keeps_case = tokenizer.tokenize("CT") != tokenizer.tokenize("ct")
+    return FAMILIES[recipe.model.type][2](
+        RadscribeImageProcessor(**recipe.images.model_dump()),
+        tokenizer,
+        max_text_length=recipe.text.max_tokens,
+        casing={} if keeps_case else learn_casing(texts),
+    )
+
+
+def build_model(
+    recipe: Recipe, settings: dict[str, Any], tokenizer: PreTrainedTokenizerBase, studies: Sequence[Study]
+) -> PreTrainedModel:
+    """A model with random weights, from its config's `settings`."""
+    config_class, model_class, _ = FAMILIES[recipe.model.type]
+    config = config_class(**settings)
+    if isinstance(config, ADCNetConfig) and config.finding_frequencies is None:
+        present, counted = label_targets(torch.tensor([study.labels for study in studies]), config)
+        config.finding_frequencies = (present.sum(0) / counted.sum(0).clamp(min=1)).tolist()
+    if recipe.text.max_tokens > getattr(config, "max_position_embeddings", recipe.text.max_tokens):
+        raise ValueError(f"text.max_tokens is above the {config.max_position_embeddings} that the decoder holds")
+    model: PreTrainedModel = model_class(config)
     model.generation_config = _generation_config(recipe, tokenizer)
-    return model, processor
+    return model
 
 
 def _special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:

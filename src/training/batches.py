@@ -1,9 +1,9 @@
 """From a data set's rows to the batches that one process sees."""
 
+import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +14,13 @@ from radscribe.processing import ImageError
 from radscribe.processing.augmentation import Augmentation
 from radscribe.processing.finding_labeller import STATE_CODES, label_report
 from radscribe.processing.processing_radscribe import RadscribeProcessor
+
+Batch = dict[str, Tensor]
+
+_MOST_STAND_INS = 8  # so many bad studies in a row are a lost disk, not a bad file
+_BATCHES_PER_POOL = 20
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,12 @@ def _labels(row: Row, findings: Sequence[str]) -> list[float]:
         source = f"the study {row['id']} has no labels, and the labeller"
         codes = {name: STATE_CODES.get(label.state or "") for name, label in label_report(row["text"]).items()}
     if missing := [name for name in findings if name not in codes]:
-        raise ValueError(f"{source} has no finding {missing[0]!r}: pass --labels with a table that has it")
+        raise ValueError(f"{source} has no finding {missing[0]!r}: give a table that has it, or set finding_names")
     return [math.nan if codes[name] is None else float(codes[name]) for name in findings]
+
+
+def mixed_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
 @dataclass
@@ -50,8 +61,9 @@ class Batcher:
     """Makes model inputs from studies.
 
     Args:
-        features: The frozen tower's output for each image file. With it no image is read.
+        features: The frozen tower's output for each readable image file. With it no image is read.
         view_dropout: Chance that a study keeps its first view alone.
+        stand_in: A study with an unreadable image gives its place to the next one, with a warning.
     """
 
     studies: Sequence[Study]
@@ -59,47 +71,54 @@ class Batcher:
     features: Mapping[str, np.ndarray] | None = None
     augmentation: Augmentation = field(default_factory=Augmentation)
     view_dropout: float = 0.0
+    stand_in: bool = False
+    unreadable: set[str] = field(default_factory=set)
 
-    def batches(self, groups: Sequence[Sequence[int]], seed: int = 0, workers: int = 0) -> Iterator[dict[str, Tensor]]:
-        """One batch per group of indices. A study's random changes depend on `seed` and its index alone."""
-        jobs = [(group, seed) for group in groups]
-        # Cached features are one memory map, which is quick to read and which a worker might have to copy.
-        loader: torch.utils.data.DataLoader[Any] = torch.utils.data.DataLoader(
-            self,  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=jobs,
-            num_workers=workers if self.features is None else 0,
-            generator=torch.Generator(),
-        )
-        for batch in loader:
-            if isinstance(batch, ImageError):
-                raise batch
-            yield batch
-
-    def __getitem__(self, job: tuple[Sequence[int], int]) -> dict[str, Tensor] | ImageError:
-        indices, seed = job
-        try:
-            views, texts = zip(*(self._prepare(index, seed) for index in indices), strict=True)
-        except ImageError as error:
-            return error  # raised in a worker, its message would become a traceback
+    def batch(self, indices: Sequence[int], seed: int = 0) -> Batch:
+        """A study's random changes depend on `seed` and its index alone. `studies` holds the indices used."""
+        used, views, texts = zip(*(self._first_readable(index, seed) for index in indices), strict=True)
         batch = self.processor.stack_studies(views, "pixel_values" if self.features is None else "region_features")
         batch["labels"] = self.processor(text_target=texts)["labels"]
         if self.studies[0].labels is not None:
-            batch["finding_labels"] = torch.tensor([self.studies[index].labels for index in indices])
-        return batch
+            batch["finding_labels"] = torch.tensor([self.studies[index].labels for index in used])
+        return batch | {"studies": torch.tensor(used)}
 
-    def _prepare(self, index: int, seed: int) -> tuple[Tensor, str]:
-        study = self.studies[index]
-        generator = torch.Generator().manual_seed(int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
+    def _first_readable(self, index: int, seed: int) -> tuple[int, Tensor, str]:
+        for tries_left in reversed(range(_MOST_STAND_INS if self.stand_in else 1)):
+            try:
+                return index, *self.prepare(index, seed)
+            except ImageError as error:
+                if not tries_left:
+                    raise
+                if self.studies[index].id not in self.unreadable:
+                    self.unreadable.add(self.studies[index].id)
+                    logger.warning("%s. Another study is trained on in the place of %s", error, self.studies[index].id)
+                index = (index + 1) % len(self.studies)
+        raise AssertionError
+
+    def prepare(self, index: int, seed: int = 0) -> tuple[Tensor, str]:
+        """One study's views and its text."""
+        study, images = self.studies[index], self.processor.image_processor
+        generator = torch.Generator().manual_seed(mixed_seed(seed, index))
         paths = study.images[:1] if torch.rand((), generator=generator) < self.view_dropout else study.images
-        if self.features is not None:
-            return torch.from_numpy(np.stack([self.features[path] for path in paths])), study.text
-        images = self.processor.image_processor
-        views, text = self.augmentation([images.load(path) for path in paths], study.text, generator)
-        return images.standardize(torch.stack(views)), text
+        if self.features is None:
+            views, text = self.augmentation([images.load(path) for path in paths], study.text, generator)
+            return images.standardize(torch.stack(views)), text
+        for path in paths:
+            if path not in self.features:
+                images.load(path)  # for its cause
+                raise ImageError(f"{path}: it could not be read when the features were cached")
+        return torch.from_numpy(np.stack([self.features[path] for path in paths])), study.text
 
 
-def epoch_groups(studies: int, batch_size: int, seed: int, rank: int, world_size: int) -> list[list[int]]:
-    """This process's share of each shuffled global batch. A last batch that leaves a process idle is dropped."""
-    order = torch.randperm(studies, generator=torch.Generator().manual_seed(seed))
-    return [batch[rank::world_size].tolist() for batch in order.split(batch_size) if len(batch) >= world_size]
+def epoch_batches(studies: Sequence[Study], batch_size: int, seed: int, by_length: bool) -> list[list[int]]:
+    """An epoch's global batches. The studies left over sit it out, so that every batch can be shared out alike."""
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(studies), generator=generator).tolist()
+    order = order[: len(order) // batch_size * batch_size or None]
+    if by_length:
+        size = _BATCHES_PER_POOL * batch_size
+        pools = (order[start : start + size] for start in range(0, len(order), size))
+        order = [index for pool in pools for index in sorted(pool, key=lambda index: len(studies[index].text))]
+    batches = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+    return [batches[index] for index in torch.randperm(len(batches), generator=generator)] if by_length else batches

@@ -1,151 +1,188 @@
-"""The training loop. A model returns its own named losses, so nothing here depends on which one it is."""
+"""A training run from start to end: epochs, validation, checkpoints and uploads."""
 
 import logging
 import math
-import os
-from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import send_to_device, set_seed
-from tqdm import tqdm
-from transformers import PreTrainedModel
+from accelerate import Accelerator
+from accelerate.utils import gather_object
 
-from radscribe.hub.folders import require_unused
-from radscribe.inference.feature_cache import choose_precision
+from radscribe.hub.publishing import Destination, Uploader
 
-from .batches import Batcher, epoch_groups
-from .optimization import build_optimizer, rate_factor
-from .preparation import prepare_run
+from .attention_samples import AttentionSamples
+from .checkpoints import Progress, latest_checkpoint, restore_optimizer, save_checkpoint
+from .monitoring import Monitor, require_trackers
+from .preparation import Prepared, lineage, prepare_run
+from .processes import StoppedError, StopSignal, start_processes, together
 from .recipe import Recipe
-from .run_folder import RunFolder
+from .run_folder import Record, RunFolder
+from .stepping import Stepper
 from .validation import Validator
 
 logger = logging.getLogger(__name__)
 
 
-def train(recipe: Recipe, data_dir: Path, output_dir: Path, cache_dir: Path | None = None) -> dict[str, Any] | None:
-    """Run a recipe and leave the best model in `output_dir`. The main process returns that epoch's scores."""
-    settings = recipe.training
-    require_unused(output_dir)
-    accelerator = Accelerator(
-        mixed_precision=settings.mixed_precision and choose_precision(settings.mixed_precision),
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
-    )
-    if accelerator.device.type == "cpu" and torch.get_num_threads() * accelerator.num_processes == 1 < (
-        os.cpu_count() or 1
-    ):
-        logger.warning("training on one thread; `accelerate launch --cpu` uses every core")
-    set_seed(settings.seed)
-    model, training, validation, labeller = prepare_run(recipe, data_dir, cache_dir, accelerator)
-    set_seed(settings.seed, device_specific=True)  # each process draws its own dropout
+def train(
+    recipe: Recipe,
+    data_dir: Path,
+    output_dir: Path,
+    cache_dir: Path | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    hub: Destination | None = None,
+) -> Record | None:
+    """Run a recipe and leave the best model in `output_dir`. The main process returns that epoch's record.
 
-    trainer = Trainer(model, training, recipe, accelerator)
-    validate = Validator(model, validation, settings, accelerator)
-    facts = {
-        "dataset": recipe.data.dataset,
-        "train_studies": len(training.studies),
-        "validation_studies": len(validation.studies),
-        "labeller": labeller,
-        "best_by": settings.best_by,
-        "world_size": accelerator.num_processes,
-        "device": accelerator.device.type,
-        "mixed_precision": accelerator.mixed_precision,
-    }
-    folder = RunFolder(output_dir, recipe, facts)
+    Raises:
+        StoppedError: After SIGTERM, once a checkpoint is written.
+    """
+    require_trackers(recipe.training.trackers)
+    accelerator = start_processes(recipe.training)
+    is_main, folder, uploader = accelerator.is_main_process, RunFolder(output_dir, recipe), None
+    logging.getLogger("radscribe").setLevel(logging.INFO if is_main else logging.WARNING)
 
-    best: dict[str, Any] = {}
-    with trainer.progress:
-        for epoch in range(1, settings.epochs + 1):
-            record = trainer.run_epoch(epoch) | {"validation": validate()}
-            if not math.isfinite(record["validation"]["text_loss"]):
-                raise FloatingPointError(f"the validation loss is not finite after epoch {epoch}")
-            if not best or _merit(record, settings.best_by) > _merit(best, settings.best_by):
-                best = record
-            if accelerator.is_main_process:
-                folder.log(record)
-                logger.info(_summary(record, record is best))
-                if record is best:
-                    folder.save_best(model, training.processor, record)
-            out_of_patience = settings.patience is not None and epoch - best["epoch"] >= settings.patience
-            if out_of_patience or trainer.step == trainer.last_step:
-                break
-    is_main = accelerator.is_main_process
-    accelerator.wait_for_everyone()
-    accelerator.end_training()
-    return best if is_main else None
+    with together():
+        folder.check(resume, overwrite)
+        checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
+        if hub and is_main:
+            uploader = Uploader(hub, output_dir, lineage(recipe))
+    if len(set(gather_object([checkpoint and checkpoint[0].name]))) > 1:
+        raise OSError(f"{output_dir}: the processes see different checkpoints; resuming needs a shared folder")
+    with together():
+        prepared = prepare_run(recipe, data_dir, cache_dir, accelerator, checkpoint and checkpoint[0])
+
+    run = Run(prepared, folder, accelerator, uploader)
+    if checkpoint:
+        run.resume(*checkpoint)
+    elif resume:
+        logger.info("%s holds no checkpoint, so training starts from the beginning", output_dir)
+    with together():
+        if is_main:
+            folder.open(overwrite)
+    try:
+        run.to_the_end()
+    finally:
+        run.monitor.close(run.progress.history)
+    if not is_main:
+        return None
+    if uploader:
+        uploader.finish()
+    return folder.best()
 
 
-class Trainer:
-    """The optimiser's side of a run."""
+class Run:
+    def __init__(self, prepared: Prepared, folder: RunFolder, accelerator: Accelerator, uploader: Uploader | None):
+        self.prepared, self.folder, self.accelerator, self.uploader = prepared, folder, accelerator, uploader
+        self.settings, self.stop = folder.recipe.training, StopSignal()
+        self.stepper = Stepper(prepared.model, prepared.training, folder.recipe, accelerator)
+        self.validator = Validator(prepared.model, prepared.validation, self.settings, accelerator, self.stop)
+        self.attention = AttentionSamples(prepared.model, prepared.validation)
+        self.progress = Progress(accelerator.num_processes, prepared.facts["data_fingerprint"])
+        self.monitor = Monitor(folder, accelerator)
 
-    def __init__(self, model: PreTrainedModel, data: Batcher, recipe: Recipe, accelerator: Accelerator) -> None:
-        self.data, self.settings, self.accelerator = data, recipe.training, accelerator
-        self.embeddings = model.get_input_embeddings().weight
-        self.frozen_epochs = recipe.model.freeze_embeddings_epochs
-        steps_per_epoch = len(self._groups(0))
-        if not steps_per_epoch:
-            raise ValueError(f"each of the {accelerator.num_processes} processes needs a study of every batch")
+    def resume(self, checkpoint: Path, progress: Progress) -> None:
+        if progress.data_fingerprint != self.progress.data_fingerprint:
+            raise ValueError(
+                f"{checkpoint}: the studies, texts or labels have changed since; --start_from takes new data"
+            )
+        restore_optimizer(checkpoint, progress, self.stepper)
+        logger.info("resuming from %s", checkpoint)
+        if progress.world_size != self.progress.world_size:
+            if progress.step < self.stepper.last and progress.step % self.stepper.per_epoch:
+                progress.step -= progress.step % self.stepper.per_epoch
+                progress.history = [record for record in progress.history if record["step"] <= progress.step]
+                progress.loss_sums, progress.summed_steps = {}, 0
+            if self.accelerator.is_main_process and progress.step < self.stepper.last:
+                logger.warning(
+                    "the number of processes has changed from %d to %d, so training goes on from the start of epoch %d",
+                    *(progress.world_size, self.progress.world_size, progress.step // self.stepper.per_epoch + 1),
+                )
+            progress.world_size = self.progress.world_size
+        self.progress = progress
 
-        optimizer = build_optimizer(model.to(accelerator.device), self.settings)
-        # Not prepared: accelerate would step it once per process.
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: rate_factor(step, steps_per_epoch, self.settings)
-        )
-        self.model, self.optimizer = accelerator.prepare(model, optimizer)
-        self.step = 0
-        self.last_step = steps_per_epoch * self.settings.epochs
-        self.last_step = min(self.last_step, self.settings.max_steps or self.last_step)
-        self.progress = tqdm(total=self.last_step, unit="step", mininterval=1, disable=not accelerator.is_main_process)
+    def to_the_end(self) -> None:
+        with self.stop:
+            self.monitor.start(self.progress, self.stepper.last)
+            try:
+                while self._needs_validation() or not (
+                    self.progress.step >= self.stepper.last or self._lost_patience()
+                ):
+                    self._validate() if self._needs_validation() else self._finish_epoch()
+            except StoppedError:
+                self._save_checkpoint()
+                logger.info("stopped by SIGTERM after step %d; --resume goes on from there", self.progress.step)
+                raise
 
-    def run_epoch(self, epoch: int) -> dict[str, Any]:
-        self.model.train()
-        self.progress.set_description(f"epoch {epoch}", refresh=False)
-        seed = self.settings.seed * 100_003 + epoch
-        groups = self._groups(seed)[: self.last_step - self.step]
-        rate = self.schedule.get_last_lr()[0]
-        means: defaultdict[str, float] = defaultdict(float)
-        for batch in self.data.batches(groups, seed, self.settings.num_workers):
-            losses = self._take_step(batch, freeze_embeddings=epoch <= self.frozen_epochs)
-            for name, loss in losses.items():
-                means[name] += loss / len(groups)
-            self.progress.set_postfix(losses, refresh=False)
-            self.progress.update()
-        return {"epoch": epoch, "step": self.step, "learning_rate": rate, "train_losses": dict(means)}
+    def _needs_validation(self) -> bool:
+        step = self.progress.step
+        is_due = step % self.stepper.per_epoch == 0 or step >= self.stepper.last
+        return step > 0 and is_due and not self.progress.is_validated
 
-    def _groups(self, seed: int) -> list[list[int]]:
-        rank, world_size = self.accelerator.process_index, self.accelerator.num_processes
-        return epoch_groups(len(self.data.studies), self.settings.batch_size, seed, rank, world_size)
+    def _lost_patience(self) -> bool:
+        history, patience = self.progress.history, self.settings.patience
+        return bool(history and patience and history[-1]["epoch"] - self._best(history)["epoch"] >= patience)
 
-    def _take_step(self, batch: dict[str, torch.Tensor], freeze_embeddings: bool) -> dict[str, float]:
-        output = self.model(**send_to_device(batch, self.accelerator.device))
-        values = self.accelerator.reduce(torch.stack(list(output.losses.values())).detach(), "mean")
-        self.step += 1
-        if not values.isfinite().all():
-            raise FloatingPointError(f"the loss is not finite at step {self.step}; try a lower learning rate")
+    def _best(self, records: Sequence[Record]) -> Record:
+        """Of equal ones, the first."""
+        sign = -1 if self.settings.best_by == "text_loss" else 1
+        return max(records, key=lambda record: sign * record["validation"][self.settings.best_by])
 
-        self.accelerator.backward(output.loss)
-        if freeze_embeddings:  # data parallelism would never see a parameter that starts without `requires_grad`
-            self.embeddings.grad = None
-        if self.settings.max_grad_norm is not None:
-            self.accelerator.clip_grad_norm_(self.model.parameters(), self.settings.max_grad_norm)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.schedule.step()
-        return dict(zip(output.losses, values.tolist(), strict=True))
+    def _finish_epoch(self) -> None:
+        progress, stepper = self.progress, self.stepper
+        if progress.step % stepper.per_epoch == 0:
+            progress.loss_sums, progress.summed_steps = {}, 0
+        with closing(stepper.batches(progress.step)) as batches:
+            while True:
+                with together():
+                    self.stop.check()
+                    parts = next(batches)
+                losses = stepper.take(progress.step, parts)
+                self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
+                progress.loss_sums = {name: progress.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
+                progress.step, progress.summed_steps = progress.step + 1, progress.summed_steps + 1
+                if self._needs_validation():
+                    return
+                if progress.step % self.settings.save_steps == 0:
+                    self._save_checkpoint()
 
+    def _validate(self) -> None:
+        progress, per_epoch = self.progress, self.stepper.per_epoch
+        epoch = math.ceil(progress.step / per_epoch)
+        record: Record = {
+            "epoch": epoch,
+            "step": progress.step,
+            "learning_rate": self.stepper.rate((epoch - 1) * per_epoch),
+            "train_losses": {name: total / progress.summed_steps for name, total in progress.loss_sums.items()},
+            "validation": self.validator(),
+        }
+        if not math.isfinite(record["validation"]["text_loss"]):
+            raise FloatingPointError(f"the validation loss is not finite after epoch {epoch}")
+        progress.history.append(record)
+        with together():
+            if self.accelerator.is_main_process:
+                # A resumed run may find a model in the folder from after its checkpoint.
+                saved = self.folder.best()
+                if saved is None or self._best([saved, record]) is record:
+                    prepared = self.prepared
+                    self.folder.save_best(prepared.model, prepared.training.processor, prepared.facts, record)
+                    if self.uploader:
+                        self.uploader.offer()
+                self.folder.save_history(progress.history)
+                is_best = self._best(progress.history) is record
+                self.monitor.validated(
+                    progress.history, is_best, self.prepared.validation.studies, self.validator.texts
+                )
+        self._save_checkpoint()
 
-def _merit(record: dict[str, Any], best_by: str) -> float:
-    return record["validation"][best_by] * (-1 if best_by == "text_loss" else 1)
+    def _save_checkpoint(self) -> None:
+        def write_model(folder: Path) -> None:
+            self.folder.write_model(self.prepared.model, self.prepared.training.processor, folder)
+            self.attention.save(folder)
 
-
-def _summary(record: dict[str, Any], is_best: bool) -> str:
-    scores = record["validation"]
-    return (
-        f"epoch {record['epoch']}: validation loss {scores['text_loss']:.3f}, BLEU-4 {scores['bleu4']:.3f} "
-        f"(shuffled {scores['bleu4_shuffled']:.3f}), {scores['distinct_texts']} distinct texts"
-        + ("" if scores.get("finding_f1") is None else f", finding F1 {scores['finding_f1']:.3f}")
-        + (", best so far" if is_best else "")
-    )
+        with together():
+            if self.accelerator.is_main_process:
+                keep = self.settings.keep_checkpoints
+                save_checkpoint(self.folder.checkpoints, self.progress, self.stepper, keep, write_model)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -13,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from radscribe.dataset_scripts.options import DataOptions
+from radscribe.dataset_scripts.options import DataOptions, comma_list
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -26,6 +27,7 @@ class Section(BaseModel):
 class ModelSection(Section):
     type: Literal["adcnet", "swin_bart"]
     tower: str | None
+    start_from: str | None = None
     freeze_tower: bool = False
     decoder: str | None = None
     embeddings: str | None = None
@@ -76,6 +78,8 @@ class TrainingSection(Section):
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 16
+    accumulation_steps: PositiveInt = 1
+    group_by_length: bool = False
     optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
     tower_learning_rate: PositiveFloat | None = None
@@ -85,11 +89,17 @@ class TrainingSection(Section):
     warmup_steps: NonNegativeInt = 0
     max_grad_norm: PositiveFloat | None = None
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] | None = None
+    batch_norm: Literal["frozen", "synchronised"] = "frozen"
+    gradient_checkpointing: bool = False
     cache_features: bool = False
     num_workers: NonNegativeInt = 0
     best_by: Literal["bleu4", "text_loss", "finding_f1"] = "bleu4"
     patience: PositiveInt | None = None
     fit_thresholds: bool = False
+    save_steps: PositiveInt = 500
+    keep_checkpoints: PositiveInt = 2
+    trackers: Annotated[list[Literal["tensorboard", "trackio", "wandb"]], BeforeValidator(comma_list)] = []
+    log_steps: PositiveInt = 10
 
 
 class GenerationSection(Section):
@@ -115,7 +125,7 @@ class Recipe(Section):
         self.data.check_for(self.data.dataset)
         if self.training.cache_features and (not self.model.freeze_tower or self.augmentation != AugmentationSection()):
             raise ValueError("training.cache_features needs model.freeze_tower and no augmentation")
-        if self.text.domain_tokens and self.model.embeddings is None:
+        if self.text.domain_tokens and not (self.model.embeddings or self.model.start_from):
             raise ValueError("text.domain_tokens needs model.embeddings")
         if self.model.type == "swin_bart" and (self.data.max_views > 1 or self.training.fit_thresholds):
             raise ValueError("data.max_views above 1 and training.fit_thresholds apply to adcnet only")

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from pydantic import ValidationError
 
 from radscribe.dataset_scripts.tables import read_text
 from radscribe.hub.cards import card_names
+from radscribe.hub.folders import RECIPE_FILE
+from radscribe.inference.loading import load_pipeline, model_file
 from radscribe.registration import FAMILIES
 
-from .recipe import Recipe, Section
+from .recipe import GenerationSection, ImageSection, Recipe, Section
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
@@ -39,23 +42,29 @@ _Loader.add_constructor(
 )
 
 
-def load_recipe(name_or_path: str, overrides: Mapping[str, str] | None = None) -> Recipe:
-    """Read and check a recipe.
+def load_recipe(name_or_path: str | None, overrides: Mapping[str, str] | None = None) -> Recipe:
+    """Read and check a recipe. Without one, `start_from` among the overrides gives the settings.
 
     Args:
         overrides: YAML values by key. A key is `section.key`, or the bare key.
     """
-    entries = _read(name_or_path, Path(), ())
+    changes: dict[str, Any] = {}
     for key, text in (overrides or {}).items():
-        override = _parse(text, f"--{key}")
+        override = parse_yaml(text, f"--{key}")
         for part in reversed(_full_key(key).split(".")):
             override = {part: override}
-        entries = _merge(entries, override)
+        changes = _merge(changes, override)
+    if name_or_path is not None:
+        entries = _merge(_read(name_or_path, Path(), ()), changes)
+    elif name_or_path := changes.get("model", {}).get("start_from"):
+        entries = _merge(_fine_tuning_entries(name_or_path), changes)
+    else:
+        raise ValueError(f"pass --recipe, or --start_from to fine-tune a model; the recipes are {', '.join(RECIPES)}")
     try:
         recipe = Recipe.model_validate(entries)
         _check_model_config(recipe)
     except ValidationError as error:
-        raise ValueError(f"{name_or_path}: " + "; ".join(map(_explain, error.errors()))) from None
+        raise ValueError(f"{name_or_path}: " + "; ".join(map(explain_problem, error.errors()))) from None
     except (StrictDataclassError, ValueError) as error:
         raise ValueError(f"{name_or_path}: model.config: {' '.join(str(error.__cause__ or error).split())}") from None
     if recipe.card is not None and recipe.card not in card_names():
@@ -67,20 +76,56 @@ def recipe_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False)
 
 
+def changed_keys(before: Recipe, after: Recipe) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ, each with both values."""
+    values = {key: (attrgetter(key)(before), attrgetter(key)(after)) for key in _KEYS}
+    return {key: pair for key, pair in values.items() if pair[0] != pair[1]}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    entries = parse_yaml(read_text(path), str(path))
+    if not isinstance(entries, dict):
+        raise ValueError(f"{path}: expected a YAML mapping")
+    return entries
+
+
+def _fine_tuning_entries(model: str) -> dict[str, Any]:
+    """A short, gentle run on a manifest, with the model's own images, views, lengths and decoding."""
+    file, pipeline = model_file(model, RECIPE_FILE), load_pipeline(model, device="cpu")
+    trained = read_yaml(file) if file else {}
+    data, frozen = trained.get("data", {}), trained.get("model", {}).get("freeze_tower", False)
+    rate = trained.get("training", {}).get("learning_rate", 1e-4)
+    images, generation = pipeline.processor.image_processor, pipeline.model.generation_config.to_diff_dict()
+    return {
+        "model": {"type": pipeline.model.config.model_type, "tower": None, "freeze_tower": frozen},
+        "data": {"dataset": "manifest"} | {key: data[key] for key in ("max_views", "view_dropout") if key in data},
+        "images": {key: getattr(images, key) for key in ImageSection.model_fields},
+        "text": {"max_tokens": pipeline.processor.max_text_length, "min_count": 2},
+        "training": {
+            "learning_rate": rate / 2,
+            "schedule": "cosine",
+            "warmup_steps": 10,
+            "max_grad_norm": 1.0,
+            "cache_features": frozen,
+            "best_by": "text_loss",
+            "fit_thresholds": pipeline.model.config.model_type == "adcnet",
+        },
+        "generation": {key: generation[key] for key in GenerationSection.model_fields if key in generation},
+    }
+
+
 def _read(name_or_path: str, base: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     path = RECIPES.get(name_or_path) or base / Path(name_or_path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{name_or_path}: no such recipe or file; the recipes are {', '.join(RECIPES)}")
     if path.resolve() in children:
         raise ValueError(f"{path}: the recipe extends itself")
-    entries = _parse(read_text(path), str(path))
-    if not isinstance(entries, dict):
-        raise ValueError(f"{path}: a recipe is a YAML mapping of sections")
+    entries = read_yaml(path)
     parent = entries.pop("extends", None)
     return entries if parent is None else _merge(_read(str(parent), path.parent, (*children, path.resolve())), entries)
 
 
-def _parse(text: str, place: str) -> Any:
+def parse_yaml(text: str, place: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
@@ -99,7 +144,9 @@ def _full_key(key: str) -> str:
     key = key.replace("-", "_")
     if key.partition(".")[0] in Recipe.model_fields:
         return key
-    by_last_part = {full.partition(".")[2]: full for full in _KEYS}
+    fields = (field for family in FAMILIES.values() for field in dataclasses.fields(family[0]))
+    by_last_part = {field.name: f"model.config.{field.name}" for field in fields}
+    by_last_part |= {full.partition(".")[2]: full for full in _KEYS}
     if key not in by_last_part:
         raise ValueError(f"--{key}: no such option or recipe key{_suggest(key, [*by_last_part, *_KEYS])}")
     return by_last_part[key]
@@ -115,11 +162,13 @@ def _check_model_config(recipe: Recipe) -> None:
     config_class(**recipe.model.config)
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def explain_problem(problem: Mapping[str, Any], keys: Iterable[str] = (*_KEYS, *Recipe.model_fields)) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key}{_suggest(key, [*_KEYS, *Recipe.model_fields])}"
+        return f"unknown key {key}{_suggest(key, keys)}"
     message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "literal_error":
+        message += _suggest(str(problem["input"]), re.findall(r"'([^']+)'", problem["ctx"]["expected"]))
     return f"{key}: {message}" if key else message
 
 

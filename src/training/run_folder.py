@@ -1,6 +1,8 @@
-"""The output folder: the best model so far, with its card and recipe, and each epoch's scores."""
+"""The output folder: the best model so far with its card and recipe, the checkpoints, and each epoch's scores."""
 
 import json
+import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,35 +10,96 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from radscribe.hub.cards import render_card
-from radscribe.hub.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, staged
+from radscribe.hub.folders import (
+    CARD_FILE,
+    EVALUATIONS_FILE,
+    RECIPE_FILE,
+    RUN_FILE,
+    add_endpoint_files,
+    is_unused,
+    model_files,
+    staged,
+)
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
 from .recipe import Recipe
-from .recipe_files import recipe_yaml
+from .recipe_files import changed_keys, load_recipe, recipe_yaml
 
 RUN_FORMAT_VERSION = 1
 METRICS_FILE = "metrics.jsonl"
+PLOT_FILE = "metrics.png"
+
+# These change how long a run lasts, or where and how fast it runs. The data's fingerprint covers the paths.
+_FREE_ON_RESUME = {"data.reports", "data.labels", "data.strict", "data.check_images"} | {
+    f"training.{key}"
+    for key in (
+        *("epochs", "max_steps", "patience", "save_steps", "keep_checkpoints", "trackers", "log_steps"),
+        *("num_workers", "accumulation_steps", "gradient_checkpointing", "mixed_precision", "compile"),
+    )
+}
+
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`facts` describe the run as a whole, and go into `training.json`."""
-
     path: Path
     recipe: Recipe
-    facts: dict[str, Any]
 
-    def log(self, epoch: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / METRICS_FILE).open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"format_version": RUN_FORMAT_VERSION, **epoch}) + "\n")
+    @property
+    def checkpoints(self) -> Path:
+        """It is made before anything else is written, so it marks a run's folder."""
+        return self.path / "checkpoints"
 
-    def save_best(self, model: PreTrainedModel, processor: RadscribeProcessor, epoch: dict[str, Any]) -> None:
-        run = {"format_version": RUN_FORMAT_VERSION, **self.facts, "best": epoch}
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    def check(self, resume: bool, overwrite: bool) -> None:
+        if is_unused(self.path):
+            return
+        if not self.checkpoints.is_dir():
+            raise FileExistsError(f"{self.path}: already in use, and holds no run's checkpoints; choose a new folder")
+        if not (resume or overwrite):
+            raise FileExistsError(f"{self.path}: already in use; pass --resume or --overwrite, or choose a new folder")
+        if resume and (self.path / RECIPE_FILE).exists():
+            changes = changed_keys(load_recipe(str(self.path / RECIPE_FILE)), self.recipe)
+            for key in changes.keys() - _FREE_ON_RESUME:
+                raise ValueError(f"{self.path}: it was trained with {key} {changes[key][0]}, not {changes[key][1]}")
+
+    def open(self, overwrite: bool) -> None:
+        """With `overwrite`, what an earlier run wrote is removed. Other files stay."""
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        if overwrite:
+            for folder in (*self.checkpoints.iterdir(), self.logs):
+                shutil.rmtree(folder, ignore_errors=True)
+            for file in (*model_files(self.path), self.path / METRICS_FILE, self.path / PLOT_FILE):
+                file.unlink(missing_ok=True)
+        with staged(self.path) as scratch:
+            (scratch / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")
+
+    def best(self) -> Record | None:
+        """The record of the model that the folder holds."""
+        file = self.path / RUN_FILE
+        return json.loads(file.read_text(encoding="utf-8"))["best"] if file.exists() else None
+
+    def save_history(self, history: Sequence[Record]) -> None:
+        lines = (json.dumps({"format_version": RUN_FORMAT_VERSION, **record}) + "\n" for record in history)
+        with staged(self.path) as scratch:
+            (scratch / METRICS_FILE).write_text("".join(lines), encoding="utf-8")
+
+    def save_best(self, model: PreTrainedModel, processor: RadscribeProcessor, facts: Record, record: Record) -> None:
+        """`facts` describe the run as a whole."""
+        run = {"format_version": RUN_FORMAT_VERSION, **facts, "best": record}
         card = render_card(self.path.resolve().name, model.config.model_type, self.recipe.card, run)
         with staged(self.path) as scratch:
-            model.save_pretrained(scratch)
-            processor.save_pretrained(scratch)
-            (scratch / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")
+            self.write_model(model, processor, scratch)
+            add_endpoint_files(scratch)
             (scratch / RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
             (scratch / CARD_FILE).write_text(card, encoding="utf-8")
+            (self.path / EVALUATIONS_FILE).unlink(missing_ok=True)  # they are another model's scores
+
+    def write_model(self, model: PreTrainedModel, processor: RadscribeProcessor, folder: Path) -> None:
+        model.save_pretrained(folder)
+        processor.save_pretrained(folder)
+        (folder / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")

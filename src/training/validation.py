@@ -17,40 +17,53 @@ from radscribe.evaluation.protocols import plain_words
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores
 from radscribe.modeling.findings import label_targets
 from radscribe.processing.finding_labeller import PATHOLOGIES, STATE_CODES, label_report
+from radscribe.processing.read_ahead import read_ahead
 
 from .batches import Batcher
+from .processes import StopSignal, together
 from .recipe import TrainingSection
 
 
 class Validator:
-    def __init__(self, model: PreTrainedModel, data: Batcher, settings: TrainingSection, accelerator: Accelerator):
-        self.model, self.data, self.settings, self.accelerator = model, data, settings, accelerator
+    """After a call, `texts` holds what the model wrote for each study."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        data: Batcher,
+        settings: TrainingSection,
+        accelerator: Accelerator,
+        stop: StopSignal,
+    ) -> None:
+        self.model, self.data, self.settings, self.accelerator, self.stop = model, data, settings, accelerator, stop
         own = range(accelerator.process_index, len(data.studies), accelerator.num_processes)
-        size = max(settings.batch_size // accelerator.num_processes, 1)
+        size = max(settings.batch_size // accelerator.num_processes // settings.accumulation_steps, 1)
         self.groups = [own[start : start + size] for start in range(0, len(own), size)]
         self.scorer = TextScorer([plain_words(study.text) for study in data.studies])
+        self.texts: list[str] = []
 
     @torch.no_grad()
     def __call__(self) -> dict[str, Any]:
         """The scores, after fitting the model's thresholds if the recipe asks for it."""
         self.model.eval()
         if self.settings.fit_thresholds:
-            findings = self._by_finding(
-                self._gather([encoding.finding_probabilities for _, encoding in self._encode()])
-            )
+            with together():
+                probabilities = [encoding.finding_probabilities for _, encoding in self._encode()]
+            findings = self._by_finding(self._gather(probabilities))
             self.model.config.finding_thresholds = [break_even_threshold(*pair) for pair in findings.values()]
 
         texts, probabilities, losses = [], [], []
-        for labels, encoding in self._encode():
-            with self.accelerator.autocast():
-                loss = self.model(encoder_outputs=encoding, labels=labels).losses["text"]
-                texts.append(self.data.processor.batch_decode(self.model.generate(encoder_outputs=encoding)))
-            losses.append((float(loss), int((labels >= 0).sum())))
-            probabilities.append(encoding.finding_probabilities)
+        with together():
+            for labels, encoding in self._encode():
+                with self.accelerator.autocast():
+                    loss = self.model(encoder_outputs=encoding, labels=labels).losses["text"]
+                    texts.append(self.data.processor.batch_decode(self.model.generate(encoder_outputs=encoding)))
+                losses.append((float(loss), int((labels >= 0).sum())))
+                probabilities.append(encoding.finding_probabilities)
 
         losses = gather_object(losses)
         scores = {"text_loss": sum(loss * tokens for loss, tokens in losses) / sum(tokens for _, tokens in losses)}
-        written = self._gather(texts)
+        written = self.texts = self._gather(texts)
         scores |= self._text_scores(written)
         if self.data.studies[0].labels is not None:
             findings = self._by_finding(self._gather(probabilities))
@@ -61,9 +74,11 @@ class Validator:
         return scores
 
     def _encode(self) -> Iterator[tuple[Tensor, Any]]:
-        batches = self.data.batches(self.groups, workers=self.settings.num_workers)
+        batches = read_ahead(self.data.batch, self.groups, self.settings.num_workers)
         quiet = None if self.accelerator.is_main_process else True
         for batch in tqdm(batches, "validation", len(self.groups), leave=False, disable=quiet):
+            self.stop.check()
+            del batch["studies"]
             batch = send_to_device(batch, self.accelerator.device)
             labels = batch.pop("labels")
             with self.accelerator.autocast():

@@ -1,0 +1,45 @@
+"""The scores that `radscribe evaluate` leaves in a model's folder, for its card."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .cards import with_scores
+from .folders import CARD_FILE, EVALUATIONS_FILE, RUN_FILE, staged
+
+EVALUATIONS_FORMAT_VERSION = 1
+
+_KEPT = ("metrics", "intervals", "outputs", "verdict", "protocol", "labeller", "bertscore", "data", "versions")
+
+
+def summary_of(result: dict[str, Any]) -> dict[str, Any]:
+    """A result without any text of the data set, so that it can be published."""
+    controls = {
+        name: {key: control[key] for key in ("metrics", "p_model_no_better")}
+        for name, control in result["controls"].items()
+    }
+    return {key: result[key] for key in _KEPT} | {"controls": controls, "data_options": result.get("data_options")}
+
+
+def read_evaluations(folder: Path) -> list[dict[str, Any]]:
+    if not (file := folder / EVALUATIONS_FILE).exists():
+        return []
+    stored = json.loads(file.read_text(encoding="utf-8"))
+    if stored["format_version"] > EVALUATIONS_FORMAT_VERSION:
+        raise ValueError(f"{file}: its format is {stored['format_version']}: upgrade radscribe")
+    return stored["evaluations"]
+
+
+def record_evaluation(folder: Path, result: dict[str, Any]) -> None:
+    """Add a result to the folder and its card, in place of an earlier one on the same split and protocol."""
+
+    def key(entry: dict[str, Any]) -> tuple[str, ...]:
+        return entry["data"]["dataset"], entry["data"]["split"], entry["protocol"]["name"]
+
+    evaluations = [*(entry for entry in read_evaluations(folder) if key(entry) != key(result)), summary_of(result)]
+    run = json.loads((folder / RUN_FILE).read_text(encoding="utf-8")) if (folder / RUN_FILE).exists() else None
+    card = with_scores((folder / CARD_FILE).read_text(encoding="utf-8"), folder.resolve().name, run, evaluations)
+    with staged(folder) as scratch:
+        stored = {"format_version": EVALUATIONS_FORMAT_VERSION, "evaluations": evaluations}
+        (scratch / EVALUATIONS_FILE).write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
+        (scratch / CARD_FILE).write_text(card, encoding="utf-8")

@@ -1,0 +1,57 @@
+"""The request handler for Inference Endpoints. This file is copied into each model folder, and needs no radscribe.
+
+For research only: a qualified person must check every output against the image.
+"""
+
+import base64
+import binascii
+import re
+from typing import Any
+
+from PIL import Image
+from transformers import pipeline
+
+NOTICE = "For research only: a qualified person must check every output against the image."
+
+_MOST_VIEWS = 8
+_LIMITS = {"num_beams": 8, "max_new_tokens": 256}
+
+
+class EndpointHandler:
+    def __init__(self, path: str = ".") -> None:
+        self.pipeline = pipeline("radiology-report", model=path or ".", trust_remote_code=True)
+
+    def __call__(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        """Write the text for one study.
+
+        Args:
+            request: `inputs` is an image or DICOM file, as bytes or in base64, or a list of those as the study's
+                views. `parameters` may hold `findings`, `num_beams` and `max_new_tokens`.
+        """
+        inputs = request.get("inputs")
+        views = inputs if isinstance(inputs, list) else [inputs]
+        if len(views) > _MOST_VIEWS:
+            raise ValueError(f"a study may have up to {_MOST_VIEWS} views")
+        (results,) = self.pipeline([list(map(_content, views))], **_checked(request.get("parameters") or {}))
+        return [result | {"notice": NOTICE} for result in results]
+
+
+def _content(view: Any) -> bytes | Image.Image:
+    """Text is only ever decoded: a caller must not make this server open its own files, or fetch anything."""
+    if isinstance(view, bytes | Image.Image):
+        return view
+    if isinstance(view, str):
+        try:
+            return base64.b64decode("".join(re.sub(r"^data:[^,]*;base64,", "", view).split()), validate=True)
+        except (binascii.Error, ValueError):
+            pass
+    raise ValueError("inputs must hold the file's content, as bytes or in base64. Paths and URLs are refused")
+
+
+def _checked(parameters: dict[str, Any]) -> dict[str, Any]:
+    for name, value in parameters.items():
+        if name not in ("findings", *_LIMITS):
+            raise ValueError(f"no parameter {name!r}; there are: findings, {', '.join(_LIMITS)}")
+        if name in _LIMITS and not (isinstance(value, int) and 1 <= value <= _LIMITS[name]):
+            raise ValueError(f"{name} must be a whole number from 1 to {_LIMITS[name]}")
+    return parameters

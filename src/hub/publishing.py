@@ -1,0 +1,186 @@
+"""Uploading a model to the Hub: on request, or in the background while it trains."""
+
+import logging
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.utils import validate_repo_id
+
+from radscribe.inference.loading import read_config
+from radscribe.processing import read_image
+
+from .cards import for_repository
+from .export import export_model
+from .folders import CARD_FILE, model_files
+
+Answer = TypeVar("Answer")
+
+_PAUSES = (1, 4, 15)  # seconds before each further try
+_EXAMPLE_SIDE = 768
+
+logger = logging.getLogger(__name__)
+
+
+class HubError(OSError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a model goes.
+
+    Args:
+        examples: Images for the card's widget. Their pixels are published.
+    """
+
+    repo_id: str
+    public: bool = False
+    allow_public_mimic: bool = False
+    examples: Sequence[Path] = ()
+
+
+def publish(model: str, destination: Destination) -> str:
+    """Upload a starter, a folder or a Hub model, and return the repository's address."""
+    destination, api = open_repository(destination, read_config(model).get("trained_on", [])), HfApi()
+    with tempfile.TemporaryDirectory() as scratch:
+        pipeline = export_model(model, folder := Path(scratch))
+        examples = {}
+        for number, path in enumerate(destination.examples, start=1):
+            image, name = read_image(path), f"example-{number}.png"
+            image.thumbnail((_EXAMPLE_SIDE, _EXAMPLE_SIDE))
+            image.info.clear()
+            image.save(folder / name)
+            examples[name] = pipeline(folder / name)[0]["generated_text"]
+        _upload(folder, destination.repo_id, examples)
+    if destination.public:
+        _ask(destination.repo_id, lambda: api.update_repo_settings(destination.repo_id, private=False))
+    return f"{api.endpoint}/{destination.repo_id}"
+
+
+def open_repository(destination: Destination, trained_on: Sequence[str]) -> Destination:
+    """Check all that could stop an upload, and create the repository, private. Returns it under its full name."""
+    repo, api = destination.repo_id, HfApi()
+    validate_repo_id(repo)
+    if destination.public and "mimic_cxr" in trained_on and not destination.allow_public_mimic:
+        raise ValueError(
+            f"{repo}: this model has seen MIMIC-CXR, and can repeat its reports. Check PhysioNet's agreement, then "
+            "pass --allow-public-mimic to make it public"
+        )
+    for path in destination.examples:
+        read_image(path)
+    if get_token() is None:
+        raise HubError(f"{repo}: there is no Hub token; run `hf auth login`, or set HF_TOKEN")
+    user = _ask(repo, api.whoami)
+    if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        raise HubError(f"{repo}: the token can only read; use one that can write")
+    repo = repo if "/" in repo else f"{user['name']}/{repo}"
+    try:
+        _ask(repo, lambda: api.create_repo(repo, private=True))
+    except HubError as refusal:
+        if refusal.status not in (403, 409):  # it may exist, and be writable for someone who cannot create one
+            raise
+        _check_existing(api, repo, destination.public, refusal)
+    return replace(destination, repo_id=repo)
+
+
+def _check_existing(api: HfApi, repo: str, may_be_public: bool, not_created: HubError) -> None:
+    try:
+        _ask(repo, lambda: api.auth_check(repo, write=True))
+    except HubError as refusal:
+        if not_created.status == 403:
+            raise not_created from None
+        if refusal.status != 404:  # a Hub of one's own may lack this check
+            raise
+    if not _ask(repo, lambda: api.model_info(repo)).private and not may_be_public:
+        raise ValueError(f"{repo}: the repository is public; pass --public to upload to it")
+
+
+def _upload(folder: Path, repo: str, examples: dict[str, str]) -> None:
+    """One commit, so that the repository is never half of two models. `examples` are file names and their text."""
+    api, card = HfApi(), (folder / CARD_FILE).read_text(encoding="utf-8")
+    files: dict[str, Path | bytes] = {file.name: file for file in model_files(folder)}
+    files |= {name: folder / name for name in examples}
+    files[CARD_FILE] = for_repository(card, repo, api.endpoint, examples).encode()
+    present = [file.rfilename for file in _ask(repo, lambda: api.model_info(repo)).siblings or []]
+    stale = [name for name in present if name not in files and name.startswith(("example-", "evaluations.", "model-0"))]
+
+    def commit() -> None:
+        changes = [CommitOperationAdd(name, content) for name, content in files.items()]
+        api.create_commit(repo, [*changes, *map(CommitOperationDelete, stale)], commit_message="Upload with radscribe")
+
+    _ask(repo, commit)
+
+
+def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
+    """Make a request, again if the Hub is busy or failing. Any error becomes one line."""
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            return request()
+        except Exception as error:  # the client raises its own types, its HTTP library's, and RuntimeError
+            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            status = getattr(response, "status_code", None)
+            if pauses and status and (status == 429 or status >= 500):
+                asked = getattr(response, "headers", {}).get("Retry-After", "")
+                pause = pauses.pop(0)
+                time.sleep(min(int(asked), 60) if asked.isdecimal() else pause)
+                continue
+            causes = {401: "the token is not valid", 403: "the token may not write here", 429: "too many requests"}
+            cause = causes.get(status or 0) or (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise HubError(
+                f"{repo}: the Hub answered {status}: {cause}" if status else f"{repo}: {cause}", status
+            ) from error
+
+
+class Uploader:
+    """Keeps a repository up with a run's best model. Only its constructor raises: training never waits or stops."""
+
+    def __init__(self, destination: Destination, folder: Path, trained_on: Sequence[str]) -> None:
+        self.destination, self.folder = open_repository(destination, trained_on), folder
+        self._thread: threading.Thread | None = None
+
+    def offer(self) -> None:
+        """Upload the model that the folder holds now, unless an earlier one is still on its way."""
+        if self._thread is not None and self._thread.is_alive():
+            return
+        shutil.rmtree(snapshot := self.folder / "checkpoints" / ".upload", ignore_errors=True)
+        try:
+            snapshot.mkdir()
+            for file in model_files(self.folder):
+                try:
+                    (snapshot / file.name).hardlink_to(file)
+                except OSError:
+                    shutil.copyfile(file, snapshot / file.name)
+        except OSError as error:
+            logger.warning("this model is not uploaded: %s", error)
+            return
+        self._thread = threading.Thread(target=self._send, args=[snapshot], daemon=True)
+        self._thread.start()
+
+    def _send(self, snapshot: Path) -> None:
+        try:
+            _upload(snapshot, self.destination.repo_id, {})
+        except OSError as error:
+            logger.warning("an upload failed, and training goes on: %s", error)
+        finally:
+            shutil.rmtree(snapshot, ignore_errors=True)
+
+    def finish(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+        try:
+            logger.info("published %s", publish(str(self.folder.absolute()), self.destination))
+        except (OSError, ValueError) as error:
+            again = (
+                f"radscribe publish {self.folder} {self.destination.repo_id}" + " --public" * self.destination.public
+            )
+            logger.warning("the upload failed (%s). The model is safe; try again with: %s", error, again)

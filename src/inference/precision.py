@@ -1,0 +1,21 @@
+"""Which number format suits the hardware."""
+
+import torch
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it computes in bfloat16. Where that is only emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def choose_precision(setting: str) -> str:
+    """Accelerate's name for a setting. `auto` is bfloat16 where the hardware has it."""
+    if setting != "auto":
+        return setting
+    return "bf16" if has_bfloat16(default_device()) else "no"

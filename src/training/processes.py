@@ -1,0 +1,75 @@
+"""Keeping several processes in step, so that a failure or a signal in one never leaves the others waiting."""
+
+import atexit
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import gather_object
+
+from radscribe.inference.precision import choose_precision
+
+from .recipe import TrainingSection
+
+_LONGEST_WAIT = timedelta(hours=2)  # one machine may take that much longer to build its caches
+
+
+class StoppedError(Exception):
+    """SIGTERM arrived in one of the processes."""
+
+
+def start_processes(settings: TrainingSection) -> Accelerator:
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False)]
+    if several:
+        handlers.append(InitProcessGroupKwargs(backend=None, timeout=_LONGEST_WAIT))
+    precision = settings.mixed_precision and choose_precision(settings.mixed_precision)
+    accelerator = Accelerator(mixed_precision=precision, kwargs_handlers=handlers)
+    if accelerator.distributed_type in ("FSDP", "DEEPSPEED", "MEGATRON_LM", "XLA"):
+        raise ValueError(f"training supports plain data parallelism, not {accelerator.distributed_type.value}")
+    if several:
+        atexit.register(accelerator.state.destroy_process_group)
+    return accelerator
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Every process enters this, and all leave with the error of any one. Nothing inside may wait for the others."""
+    own: Exception | None = None
+    try:
+        yield
+    except (OSError, ValueError, StoppedError) as error:
+        own = error
+    told = gather_object([None if own is None else (isinstance(own, StoppedError), str(own))])
+    if own is not None and not isinstance(own, StoppedError):
+        raise own
+    for rank, problem in enumerate(told):
+        if problem is not None and not problem[0]:
+            raise OSError(f"process {rank}: {problem[1]}")
+    if any(told):
+        raise StoppedError
+
+
+class StopSignal:
+    """While entered, SIGTERM only leaves a note, so that the run can stop between two steps."""
+
+    def __init__(self) -> None:
+        self.received = False
+
+    def __enter__(self) -> "StopSignal":
+        self._may_listen = threading.current_thread() is threading.main_thread()
+        if self._may_listen:
+            self._earlier = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "received", True))
+        return self
+
+    def __exit__(self, *problem: object) -> None:
+        if self._may_listen:
+            signal.signal(signal.SIGTERM, self._earlier)
+
+    def check(self) -> None:
+        if self.received:
+            raise StoppedError

@@ -1,0 +1,73 @@
+"""A sweep: one recipe over several settings and seeds."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, ValidationError
+
+from .recipe import Recipe, Section
+from .recipe_files import RECIPES, explain_problem, load_recipe, read_yaml
+
+
+class Sweep(Section):
+    """docs/sweeps.md describes each key."""
+
+    version: Literal[1] = 1
+    recipe: str
+    seeds: list[NonNegativeInt] = Field([42], min_length=1)
+    set: dict[str, Any] = {}
+    variants: dict[str, dict[str, Any]] = {}
+    grid: dict[str, list[Any]] = {}
+    evaluate: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Trial:
+    setting: str
+    seed: int
+    recipe: Recipe
+
+    @property
+    def place(self) -> Path:
+        return Path(self.setting, f"seed-{self.seed}")
+
+
+def read_sweep(path: Path | None, changes: dict[str, Any]) -> Sweep:
+    """The file's sweep with the command line's `changes`. Its recipe's path starts from the file."""
+    entries = read_yaml(path) if path else {}
+    if path and isinstance(name := entries.get("recipe"), str) and name not in RECIPES:
+        entries["recipe"] = str(path.parent / name)
+    try:
+        return Sweep.model_validate(entries | changes)
+    except ValidationError as error:
+        problems = (explain_problem(problem, Sweep.model_fields) for problem in error.errors())
+        raise ValueError(f"{path or 'the sweep'}: {'; '.join(problems)}") from None
+
+
+def plan(sweep: Sweep, overrides: dict[str, str]) -> list[Trial]:
+    """Every run, each recipe checked. All settings get their first seed before any gets its second."""
+    settings = {}
+    for (variant, own), values in itertools.product(
+        (sweep.variants or {"": {}}).items(), itertools.product(*sweep.grid.values())
+    ):
+        point = dict(zip(sweep.grid, values, strict=True))
+        words = [variant, *(f"{key.rpartition('.')[2]}={value}" for key, value in point.items())]
+        name = re.sub(r"[^\w.,=+-]+", "_", ",".join(filter(None, words))).lstrip(".") or "recipe"
+        if name in settings:
+            raise ValueError(f"two settings of the sweep are both called {name}")
+        settings[name] = _as_text(sweep.set) | overrides | _as_text(own | point)
+    if not settings:
+        raise ValueError("a key of the sweep's grid has no values")
+    return [
+        Trial(name, seed, load_recipe(sweep.recipe, changes | {"training.seed": str(seed)}))
+        for seed in dict.fromkeys(sweep.seeds)
+        for name, changes in settings.items()
+    ]
+
+
+def _as_text(values: dict[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value) for key, value in values.items()}
