@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.radscribe-installed
 TYPED := build/typed/radscribe
 
-.PHONY: install demo test lint types format
+.PHONY: install demo test bench lint types format
 
 install: $(INSTALLED)
 
@@ -18,6 +18,9 @@ demo: $(INSTALLED)
 
 test: lint types
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

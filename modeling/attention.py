@@ -44,7 +44,7 @@ class Attention(nn.Module):
         """
         keys, values = self._keys_and_values(queries, context, cache)
         rows, length, width = queries.shape
-        folded = self._split_heads(self.q_proj(queries).reshape(len(keys), -1, width))
+        folded = self.split_heads(self.q_proj(queries).reshape(len(keys), -1, width))
         dropout = self.dropout if self.training else 0.0
 
         weights = None
@@ -62,10 +62,10 @@ class Attention(nn.Module):
             stored = cache.layers[self.layer_index]
             return stored.keys, stored.values
         source = queries if context is None else context
-        keys, values = self._split_heads(self.k_proj(source)), self._split_heads(self.v_proj(source))
+        keys, values = self.split_heads(self.k_proj(source)), self.split_heads(self.v_proj(source))
         return (keys, values) if cache is None else cache.update(keys, values, self.layer_index)
 
-    def _split_heads(self, states: Tensor) -> Tensor:
+    def split_heads(self, states: Tensor) -> Tensor:
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (batch, heads, length, head width)
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel
+from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration_radscribe import RadscribeConfig
+from .fast_decoding import FastDecoding
 from .global_batch import global_mean
+from .packed_layers import is_unaltered
 from .transformer import Decoder
 
 _DYNAMIC_CACHE_ONLY = "radscribe's models decode with the default dynamic cache only"
@@ -117,6 +119,8 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
     ) -> dict[str, Any]:
         """Run the decoder, and return the fields of `RadscribeOutput` with the text loss as the only loss."""
         memory = encoding.last_hidden_state
+        if isinstance(cache, FastDecoding) and decoder_input_ids is not None:
+            return {"logits": cache.next_logits(decoder_input_ids, memory, encoding.mask), "cache": cache}
         if decoder_input_ids is None:
             decoder_input_ids = torch.full((len(memory), 1), self.config.bos_token_id, device=memory.device)
             if labels is not None:
@@ -151,9 +155,21 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         """Copy only the tokens for each beam: `Attention` lets the beams of a study share its image."""
         return input_ids.repeat_interleave(expand_size, dim=0), model_kwargs
 
+    def _prepare_cache_for_generation(
+        self, generation_config: GenerationConfig, model_kwargs: dict[str, Any], mode: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The fast step serves where only the tokens are wanted. Anything else gets the plain one, and a stock cache."""
+        wants_more = generation_config.return_dict_in_generate or generation_config.cache_implementation
+        is_usual = mode in ("greedy_search", "sample", "beam_search", "beam_sample") and generation_config.use_cache
+        can_be_fast = not self.decoder.training and is_unaltered([*self.decoder.modules(), self.lm_head])
+        if wants_more or not (is_usual and can_be_fast) or model_kwargs.get("cache") is not None:
+            return super()._prepare_cache_for_generation(generation_config, model_kwargs, mode, *args, **kwargs)
+        model_kwargs["cache"] = FastDecoding(self.decoder, self.lm_head, generation_config.num_beams)
+        return None
+
     def _prepare_static_cache(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError(_DYNAMIC_CACHE_ONLY)
 
     def _reorder_cache(self, cache: EncoderDecoderCache, beam_indices: Tensor) -> EncoderDecoderCache:
-        cache.self_attention_cache.reorder_cache(beam_indices)
+        (cache if isinstance(cache, FastDecoding) else cache.self_attention_cache).reorder_cache(beam_indices)
         return cache

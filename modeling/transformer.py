@@ -65,17 +65,17 @@ class DecoderLayer(GradientCheckpointingLayer):
         own, cross = (None, None) if cache is None else (cache.self_attention_cache, cache.cross_attention_cache)
 
         norm = self.self_attention_norm
-        update, self_weights = self.self_attention(self._enter(states, norm), None, causal_mask, own, need_weights)
+        update, self_weights = self.self_attention(self.enter(states, norm), None, causal_mask, own, need_weights)
         states = self._leave(states, update, norm)
 
         norm = self.cross_attention_norm
-        update, weights = self.cross_attention(self._enter(states, norm), memory, memory_mask, cross, need_weights)
+        update, weights = self.cross_attention(self.enter(states, norm), memory, memory_mask, cross, need_weights)
         states = self._leave(states, update, norm)
 
         norm = self.feed_forward_norm
-        return self._leave(states, self.feed_forward(self._enter(states, norm)), norm), self_weights, weights
+        return self._leave(states, self.feed_forward(self.enter(states, norm)), norm), self_weights, weights
 
-    def _enter(self, states: Tensor, norm: nn.LayerNorm) -> Tensor:
+    def enter(self, states: Tensor, norm: nn.LayerNorm) -> Tensor:
         return states if self.norm_last else norm(states)
 
     def _leave(self, states: Tensor, update: Tensor, norm: nn.LayerNorm) -> Tensor:

@@ -2,12 +2,14 @@
 
 import math
 import re
-from typing import Self
+from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 from transformers import AutoModel
 
 from .configuration_radscribe import RadscribeConfig
+from .folded_resnet import FoldedResNet, can_fold
 from .pooling import pool_to
 
 # Parameters that never reach the feature map, or that cancel in a softmax.
@@ -26,6 +28,7 @@ class VisionTower(nn.Module):
             self.width: int = self.backbone.timm_model.num_features
         else:
             self.width = getattr(self.backbone.config, "hidden_size", None) or self.backbone.config.hidden_sizes[-1]
+        self._folded: FoldedResNet | None = None
         self.freeze_idle_parameters()
 
     def freeze_idle_parameters(self) -> None:
@@ -38,10 +41,34 @@ class VisionTower(nn.Module):
         """A frozen tower stays in evaluation mode, so that its batch norm statistics are frozen too."""
         return super().train(mode and any(parameter.requires_grad for parameter in self.parameters()))
 
+    def freeze_batch_norm(self) -> None:
+        """Until the next `train()`, its statistics stay as they are, while its scales still learn."""
+        for part in self.modules():
+            if isinstance(part, nn.modules.batchnorm._BatchNorm):
+                part.eval()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_folded": None}  # packed weights cannot be copied or pickled
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._folded = None  # or it would keep the weights on the device that they are leaving
+        return super()._apply(*args, **kwargs)
+
+    def _feature_map(self, pixel_values: Tensor) -> Tensor:
+        if not (self.is_timm and can_fold(network := self.backbone.timm_model)):
+            options = {"do_pooling": False} if self.is_timm else {}
+            return self.backbone(pixel_values.to(self.backbone.dtype), **options).last_hidden_state
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (pixel_values, *network.parameters())):
+            self._folded = None
+            return FoldedResNet(network, pack=False)(pixel_values)
+        folded = self._folded
+        if folded is None or not folded.is_current():
+            folded = self._folded = FoldedResNet(network, pack=True)
+        return folded(pixel_values)
+
     def forward(self, pixel_values: Tensor) -> Tensor:
         """(images, 3, H, W) to (images, regions, width), the regions row by row."""
-        options = {"do_pooling": False} if self.is_timm else {}
-        features = self.backbone(pixel_values.to(self.backbone.dtype), **options).last_hidden_state
+        features = self._feature_map(pixel_values)
         if features.ndim == 3:  # class and register tokens come before the patches
             if pixel_values.shape[-1] != pixel_values.shape[-2]:
                 raise ValueError(f"this tower needs square images, not {tuple(pixel_values.shape[-2:])}")

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 
-from .image_reading import ImageSource, read_image
+from .image_reading import ImageSource, read_reduced
 
 
 class RadscribeImageProcessor(BaseImageProcessor):
@@ -52,12 +52,12 @@ class RadscribeImageProcessor(BaseImageProcessor):
 
     def load(self, source: ImageSource) -> torch.Tensor:
         """Read, resize and crop one image: (3, crop_size, crop_size), from 0 to 1."""
-        image = read_image(source)
+        image = read_reduced(source, self.resize_to)
         width = height = self.resize_to
         if self.resize_mode == "shortest_side":
             width, height = (round(side * self.resize_to / min(image.size)) for side in image.size)
         left, top = (width - self.crop_size) // 2, (height - self.crop_size) // 2
-        image = image.resize((width, height), Image.Resampling.BICUBIC)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
         image = image.crop((left, top, left + self.crop_size, top + self.crop_size)).convert("RGB")
         return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from transformers import Pipeline
 
+from .read_ahead import read_ahead, reading_threads
+
 _ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
 
 Result = list[dict[str, Any]]
@@ -49,10 +51,13 @@ class RadiologyReportPipeline(Pipeline):
         if per_study and isinstance(studies, Sized) and len(findings) != len(studies):
             raise ValueError(f"findings has {len(findings)} entries for {len(studies)} studies")
         remaining, done = iter(studies), 0
-        while batch := list(itertools.islice(remaining, size)):
-            own = {"findings": findings[done : done + len(batch)]} if per_study else {}
-            yield from self.postprocess(self.forward(self.preprocess(batch), **(options | own)))
-            done += len(batch)
+        batches = iter(lambda: list(itertools.islice(remaining, size)), [])
+        # An iterator may be a live source, whose next study must not be waited for before this one is answered.
+        threads = reading_threads(self.device) if isinstance(studies, Sized) and len(studies) > size else 0
+        for inputs in read_ahead(self.preprocess, batches, threads):
+            own = {"findings": findings[done : done + size]} if per_study else {}
+            yield from self.postprocess(self.forward(inputs, **(options | own)))
+            done += size
 
     def _sanitize_parameters(
         self, generate_kwargs: dict[str, Any] | None = None, **kwargs: Any

@@ -14,15 +14,15 @@ from radscribe.evaluation.case_files import Reference, make_case
 from radscribe.evaluation.run_files import save_predictions
 from radscribe.hub.evaluations import record_evaluation
 from radscribe.hub.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, require_unused
-from radscribe.inference.loading import load_pipeline, locate, model_file, model_type_of
-from radscribe.inference.precision import default_device
+from radscribe.inference.loading import locate, model_file, model_type_of
+from radscribe.inference.precision import choose_dtype
 from radscribe.inference.stock_models import caption_with_stock_model
 from radscribe.inference.studies import describe_studies
 from radscribe.registration import FAMILIES
 from radscribe.starters import TOWER_FILE
 
 from .data import ROW_OPTIONS, data_options
-from .generate import check_device
+from .generate import check_device, load_for_running
 from .score import choose_labeller, load_splits, report
 
 logger = logging.getLogger(__name__)
@@ -47,6 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         save_predictions(folder, cases)
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored; the rest are in {folder}. {errors[0]}")
     facts = {"model": {"name": arguments.model, "max_views": views, "prompt": arguments.prompt}}
+    if model_type_of(arguments.model) in FAMILIES:
+        facts["model"]["dtype"] = str(choose_dtype(arguments.dtype, check_device(arguments.device)))[len("torch.") :]
     facts["data_options"] = options.model_dump(mode="json", include=ROW_OPTIONS)
     _add_to_card(arguments, report(arguments, cases, studies, training, labeller, folder, facts))
     return 0
@@ -72,10 +74,10 @@ def _describe(
     views = (arguments.max_views or trained_views) if model_type == "adcnet" else 1
     files = [(study["id"], [Path(image) for image in study["images"][:views]]) for study in studies]
     if model_type not in FAMILIES:
-        return caption_with_stock_model(source, files, arguments.prompt, device or default_device()), views
+        return caption_with_stock_model(source, files, arguments.prompt, device), views
     if arguments.prompt:
         raise ValueError("--prompt applies to stock captioning models only")
-    return describe_studies(load_pipeline(arguments.model, device=device), files, arguments.batch_size), views
+    return describe_studies(load_for_running(arguments), files, arguments.batch_size), views
 
 
 def _training_data(model: str) -> dict[str, Any]:

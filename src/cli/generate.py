@@ -12,6 +12,7 @@ import torch
 from radscribe.dataset_scripts.manifest import read_manifest
 from radscribe.inference.image_files import find_studies, one_study
 from radscribe.inference.loading import load_pipeline, model_type_of
+from radscribe.inference.precision import choose_dtype, default_device
 from radscribe.inference.studies import describe_studies
 from radscribe.processing import RadiologyReportPipeline
 
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         studies = [(str(arguments.paths[0]), one_study(arguments.paths))]
     else:
         studies = find_studies(arguments.paths, group=model_type_of(arguments.model) == "adcnet")
-    pipeline = load_pipeline(arguments.model, device=check_device(arguments.device))
+    pipeline = load_for_running(arguments)
     print(NOTICE, file=sys.stderr)
     return print_studies(pipeline, studies, arguments.batch_size, arguments.json)
 
@@ -55,10 +56,15 @@ def _readable(record: dict[str, Any], thresholds: dict[str, float]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def check_device(name: str | None) -> torch.device | None:
+def load_for_running(arguments: argparse.Namespace) -> RadiologyReportPipeline:
+    device = check_device(arguments.device)
+    return load_pipeline(arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))
+
+
+def check_device(name: str | None) -> torch.device:
     """transformers would fall back to the CPU for some devices that are not there."""
     if name is None:
-        return None
+        return default_device()
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

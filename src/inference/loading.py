@@ -52,17 +52,24 @@ def model_file(model: str | os.PathLike[str], name: str) -> Path | None:
     return Path(found) if found else None
 
 
-def load_pipeline(model: str | os.PathLike[str], *, device: Any = None) -> RadiologyReportPipeline:
+def load_pipeline(
+    model: str | os.PathLike[str], *, device: Any = None, dtype: torch.dtype | None = None
+) -> RadiologyReportPipeline:
     """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
 
     It runs the installed code, never code from the folder. Without a `device` it takes a GPU if there is one.
+    Without a `dtype` it computes in the one that the model was saved in, and a starter in float32.
     """
     source, model_type = locate(model), model_type_of(model)
     try:
         if model_type not in FAMILIES:
             raise ValueError(f"not a radscribe model: its type is {model_type!r}")
         is_starter = (Path(source) / TOWER_FILE).exists()
-        loaded = _load_starter(Path(source)) if is_starter else AutoModel.from_pretrained(source)
+        loaded = (
+            _load_starter(Path(source), dtype)
+            if is_starter
+            else AutoModel.from_pretrained(source, dtype=dtype or "auto")
+        )
         processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
         cause = " ".join(str(error).split()).removeprefix(f"{source}: ")
@@ -72,7 +79,7 @@ def load_pipeline(model: str | os.PathLike[str], *, device: Any = None) -> Radio
     return RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
 
 
-def _load_starter(folder: Path) -> PreTrainedModel:
+def _load_starter(folder: Path, dtype: torch.dtype | None) -> PreTrainedModel:
     tower = json.loads((folder / TOWER_FILE).read_text(encoding="utf-8"))
     weights = {name: tensor.float() for name, tensor in load_file(folder / "model.safetensors").items()}
     for name, tensor in fetch_model(tower["name"], tower["revision"]).state_dict().items():
@@ -82,6 +89,6 @@ def _load_starter(folder: Path) -> PreTrainedModel:
         None,
         config=config,
         state_dict=weights,
-        dtype=torch.float32,
+        dtype=dtype or torch.float32,
         generation_config=GenerationConfig.from_pretrained(folder),
     )

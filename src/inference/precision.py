@@ -14,6 +14,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """`float32`, `bfloat16`, `float16`, or `auto`: bfloat16 where the hardware has it."""
+    if name == "auto":
+        return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    return getattr(torch, name)
+
+
 def choose_precision(setting: str) -> str:
     """Accelerate's name for a setting. `auto` is bfloat16 where the hardware has it."""
     if setting != "auto":

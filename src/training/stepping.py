@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 from transformers import PreTrainedModel
 
 from radscribe.processing.read_ahead import read_ahead
@@ -44,7 +45,11 @@ class Stepper:
         if self.settings.gradient_checkpointing:
             model.activation_checkpointing_enable()
         uses_batch = self.settings.batch_norm == "synchronised" and any(p.requires_grad for p in tower.parameters())
-        if uses_batch and self.accelerator.num_processes > 1 and list(_batch_norms(tower)):
+        if (
+            uses_batch
+            and self.accelerator.num_processes > 1
+            and any(isinstance(part, _BatchNorm) for part in tower.modules())
+        ):
             if self.accelerator.device.type == "cpu":
                 raise ValueError("batch norm cannot be synchronised between CPU processes; set batch_norm to frozen")
             convert_sync_batchnorm(tower)
@@ -72,8 +77,7 @@ class Stepper:
         torch.manual_seed(mixed_seed(self.settings.seed, step, accelerator.process_index, 1))
         self.wrapped.train()
         if self.settings.batch_norm == "frozen":
-            for norm in _batch_norms(self.model):
-                norm.eval()
+            self.model.encoder.tower.freeze_batch_norm()
 
         totals: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=accelerator.device))
         for part, (by_tokens, by_studies) in zip(parts, self._shares(parts), strict=True):
@@ -110,7 +114,3 @@ class Stepper:
         own = [[int((part["labels"] >= 0).sum()), len(part["labels"])] for part in parts]
         counts = self.accelerator.reduce(torch.tensor(own, device=self.accelerator.device).float(), "sum")
         return (counts / counts.sum(0)).tolist()
-
-
-def _batch_norms(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
-    return (part for part in module.modules() if isinstance(part, torch.nn.modules.batchnorm._BatchNorm))

@@ -24,6 +24,7 @@ training:
   tower_learning_rate: 5e-5
   schedule: exponential
   epoch_decay: 0.8
+  mixed_precision: auto
   num_workers: 4
   best_by: bleu4
 generation:

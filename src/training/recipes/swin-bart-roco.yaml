@@ -31,6 +31,7 @@ training:
   optimizer: adamw
   learning_rate: 1e-5
   weight_decay: 0.01
+  mixed_precision: auto
   num_workers: 4
   best_by: text_loss
   patience: 3

@@ -1,0 +1,65 @@
+"""timm's plain ResNets with their batch norm folded into the convolutions. The model's own weights stay as they are."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .packed_layers import FoldedConvolution, computing_dtype, is_unaltered
+
+_PLAIN = {"ResNet", "Bottleneck", "BasicBlock", "Sequential", "Conv2d", "BatchNorm2d", "ReLU", "MaxPool2d", "Identity"}
+_HEAD = {"SelectAdaptivePool2d", "AdaptiveAvgPool2d", "Flatten", "Linear"}
+_PIXELS_AT_ONCE = 4 * 224 * 224  # on a CPU, so that the features stay in its cache
+
+
+def can_fold(network: Any) -> bool:
+    if type(network).__name__ != "ResNet" or not isinstance(network.conv1, nn.Conv2d):
+        return False
+    parts = list(network.modules())
+    is_plain = {type(part).__name__ for part in parts} <= _PLAIN | _HEAD and not network.grad_checkpointing
+    has_frozen_norms = not any(part.training for part in parts if isinstance(part, nn.BatchNorm2d))
+    return is_plain and has_frozen_norms and is_unaltered(parts)
+
+
+class FoldedResNet:
+    """With `pack` it is for inference, and holds a copy of the weights for as long as `is_current`."""
+
+    def __init__(self, network: Any, pack: bool) -> None:
+        self.network, self.pack = network, pack
+        self.stem = FoldedConvolution(network.conv1, network.bn1, pack)
+        self.blocks = []
+        for block in (*network.layer1, *network.layer2, *network.layer3, *network.layer4):
+            numbers = (1, 2, 3) if hasattr(block, "conv3") else (1, 2)
+            main = [FoldedConvolution(getattr(block, f"conv{n}"), getattr(block, f"bn{n}"), pack) for n in numbers]
+            side = block.downsample and FoldedConvolution(block.downsample[-2], block.downsample[-1], pack)
+            self.blocks.append((main, side))
+        if pack:
+            # An edit through `.data` changes no version number, so the first values of each tensor are watched too.
+            self._watched = [tensor.detach()[(0,) * (tensor.ndim - 1)][:4] for tensor in self._tensors()]
+            self._values, self._stamp = torch.cat(self._watched), self._identity()
+
+    def _tensors(self) -> list[Tensor]:
+        members = (
+            each for part in self.network.modules() for each in (*part._parameters.values(), *part._buffers.values())
+        )
+        return [tensor for tensor in members if tensor is not None and tensor.ndim]
+
+    def _identity(self) -> list[object]:
+        stamps = ((tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in self._tensors())
+        return [computing_dtype(self.network.conv1.weight), *stamps]
+
+    def is_current(self) -> bool:
+        return self._stamp == self._identity() and torch.equal(self._values, torch.cat(self._watched))
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        at_once = max(_PIXELS_AT_ONCE // pixels[0, 0].numel(), 1) if self.pack and pixels.is_cpu else len(pixels)
+        return torch.cat([self._features(part) for part in pixels.split(at_once)])
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        features = self.network.maxpool(self.stem(pixels.to(self.stem.bias.dtype, memory_format=torch.channels_last)))
+        for (*first, last), side in self.blocks:
+            shortcut = side(features, relu=False) if side else features
+            for convolution in first:
+                features = convolution(features)
+            features = last(features, shortcut=shortcut)
+        return features

@@ -1,0 +1,89 @@
+"""Linear and convolution layers for inference, with their weights laid out once as the CPU's kernels want them.
+
+The stock layers do that again at every call, which is most of the work when there are few rows. On other devices,
+and with a PyTorch that lacks these kernels, they are the stock operations.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules import module as modules
+
+
+def computing_dtype(weight: Tensor) -> torch.dtype:
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def is_unaltered(parts: Iterable[nn.Module]) -> bool:
+    """Whether reading the weights is the same as calling the modules: no hook, adapter, offloading or quantising."""
+    if modules._global_forward_hooks or modules._global_forward_pre_hooks or torch.compiler.is_compiling():
+        return False
+    own = ("torch.nn.modules.", "timm.", __name__.rpartition(".")[0])
+    return all(
+        type(part).__module__.startswith(own)
+        and not (part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or "forward" in vars(part))
+        and all(type(weight) is nn.Parameter for weight in part._parameters.values() if weight is not None)
+        for part in parts
+    )
+
+
+def _has_kernels(weight: Tensor) -> bool:
+    if weight.device.type != "cpu" or not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return False
+    if not torch.cpu._is_avx2_supported() or not hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+        return False
+    return weight.dtype == torch.float32 or (
+        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+class PackedLinear:
+    """One or several layers with the same input, as one product for `rows` rows. Their outputs stand side by side."""
+
+    def __init__(self, rows: int, *layers: nn.Linear) -> None:
+        dtype = computing_dtype(layers[0].weight)
+        self.weight = (layers[0].weight if len(layers) == 1 else torch.cat([layer.weight for layer in layers])).to(
+            dtype
+        )
+        biases = [layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+        self.bias = torch.cat(biases).to(dtype)
+        self.is_packed = _has_kernels(self.weight)
+        if self.is_packed:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), rows)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        states = states.to(self.bias.dtype)
+        if self.is_packed:
+            return torch.ops.mkldnn._linear_pointwise.default(states, self.weight, self.bias, "none", [], "")
+        return F.linear(states, self.weight, self.bias)
+
+
+class FoldedConvolution:
+    """A convolution with the frozen batch norm after it folded into its weights. Gradients reach both, unless packed."""
+
+    def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pack: bool) -> None:
+        assert norm.running_var is not None and norm.running_mean is not None
+        dtype = computing_dtype(convolution.weight)
+        scale = norm.weight.float() * (norm.running_var.float() + norm.eps).rsqrt()
+        self.bias = (norm.bias.float() - norm.running_mean.float() * scale).to(dtype)
+        self.weight = (convolution.weight * scale[:, None, None, None]).to(dtype, memory_format=torch.channels_last)
+        self.geometry = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
+        self.is_packed = pack and _has_kernels(self.weight)
+
+    def __call__(self, features: Tensor, relu: bool = True, shortcut: Tensor | None = None) -> Tensor:
+        """With a `shortcut`, that is added before the ReLU, and may be overwritten."""
+        if not self.is_packed:
+            padding, stride, dilation, groups = self.geometry
+            features = F.conv2d(features, self.weight, self.bias, stride, padding, dilation, groups)
+            features = features if shortcut is None else features.add_(shortcut)
+            return features.relu_() if relu else features
+        kernels = torch.ops.mkldnn
+        if not self.weight.is_mkldnn:
+            self.weight = kernels._reorder_convolution_weight(self.weight, *self.geometry, features.shape)
+        common = (features, self.weight, self.bias, *self.geometry)
+        if shortcut is None:
+            return kernels._convolution_pointwise.default(*common, "relu" if relu else "none", [], None)
+        return kernels._convolution_pointwise_.binary(shortcut, *common, "add", 1.0, "relu", [], None)
