@@ -35,6 +35,8 @@ class ADCNetConfig(RadscribeConfig):
         use_acff: Fuse the findings into the image regions. Without it the label head is a probe that
             leaves the rest of the model alone.
         use_frfa: Filter the regions, and align them with the report through the contrastive loss.
+        label_grid: Make the label head a linear probe of the tower's own features, averaged over the views and to
+            this many regions a side. `None` is the paper's head, on the encoder's mean region.
         finding_names: The label set, in the order of every findings tensor.
         finding_thresholds: The probability from which a finding counts as present (tau): one for all, or one each.
         finding_frequencies: Each finding's share of the training studies, which balances the label loss.
@@ -60,6 +62,7 @@ class ADCNetConfig(RadscribeConfig):
     encoder_layers: int = 3
     use_acff: bool = True
     use_frfa: bool = True
+    label_grid: int | None = None
     finding_names: list[str] = field(default_factory=lambda: list(CHEXPERT_FINDINGS))
     finding_thresholds: float | list[float] = 0.8
     finding_frequencies: list[float] | None = None
@@ -83,6 +86,10 @@ class ADCNetConfig(RadscribeConfig):
                 raise ValueError(f"{name} has {len(values)} values for {len(self.finding_names)} findings")
             if values is not None and not all(0 <= v <= 1 for v in (values if isinstance(values, list) else [values])):
                 raise ValueError(f"{name} must lie between 0 and 1")
+
+    def validate_head(self) -> None:
+        if self.label_grid is not None and not 0 < self.label_grid <= self.region_grid:
+            raise ValueError(f"label_grid must lie between 1 and region_grid ({self.region_grid})")
 
     def validate_losses(self) -> None:
         self._require_fraction("true_label_share", "image_mix", "text_mix")

@@ -10,6 +10,8 @@ from .configuration_adcnet import ADCNetConfig
 
 Findings = Tensor | Mapping[str, bool] | Sequence[Mapping[str, bool]]
 
+NO_FINDING = "No Finding"
+
 
 def label_targets(labels: Tensor, config: ADCNetConfig) -> tuple[Tensor, Tensor]:
     """Turn labels (1 present, -1 uncertain, 0 or NaN neither) into boolean targets and a mask of those that count."""
@@ -39,9 +41,19 @@ def choose_states(
         if config.label_source == "mix":
             use_label = use_label & (torch.rand(len(labels), 1, device=labels.device) < config.true_label_share)
         states = torch.where(use_label, present, states)
-    if supplied is not None:
-        values = _as_tensor(supplied, config, len(states)).to(states.device)
-        states = torch.where(values.isnan(), states, values == 1)
+    return overrule(states, supplied, config)
+
+
+def overrule(states: Tensor, supplied: Findings | None, config: ADCNetConfig) -> Tensor:
+    """Apply the caller's findings. Unless it is one of them, "No Finding" follows from the rest."""
+    names = config.finding_names
+    values = torch.full(states.shape, torch.nan) if supplied is None else _as_tensor(supplied, config, len(states))
+    values = values.to(states.device)
+    states = torch.where(values.isnan(), states, values == 1)
+    pathologies = [place for place, name in enumerate(names) if name not in (NO_FINDING, "Support Devices")]
+    if NO_FINDING in names and pathologies:
+        own = names.index(NO_FINDING)
+        states[:, own] = torch.where(values[:, own].isnan(), ~states[:, pathologies].any(1), states[:, own])
     return states
 
 

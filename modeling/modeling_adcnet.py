@@ -16,7 +16,7 @@ from .findings import Findings, choose_states, label_loss
 from .frfa import AdaptiveFilter, RegionTokenAlignment
 from .global_batch import global_mean
 from .modeling_radscribe import ImageEncoding, RadscribeModel, RadscribeOutput
-from .pooling import masked_mean
+from .pooling import masked_mean, pool_grid
 from .transformer import Decoder, EncoderLayer
 from .vision_tower import VisionTower
 
@@ -50,7 +50,8 @@ class ADCNetEncoder(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.norm = nn.LayerNorm(config.hidden_size)
-        self.label_head = nn.Linear(config.hidden_size, len(config.finding_names))
+        head_width = config.label_grid**2 * self.tower.width if config.label_grid else config.hidden_size
+        self.label_head = nn.Linear(head_width, len(config.finding_names))
         self.fusion = AnomalyFusion(config) if config.use_acff else None
         self.region_filter = AdaptiveFilter(config.hidden_size) if config.use_frfa else None
 
@@ -68,13 +69,17 @@ class ADCNetEncoder(nn.Module):
         features, view_mask = self._view_features(pixel_values, region_features, view_mask)
         mask = view_mask.repeat_interleave(features.shape[2], dim=1)  # (batch, views x regions)
 
-        regions = self.dropout(self.projection(features.flatten(1, 2).to(self.projection.weight.dtype)))
+        features = features.to(self.projection.weight.dtype)
+        regions = self.dropout(self.projection(features.flatten(1, 2)))
         for layer in self.layers:
             regions = layer(regions, mask)
         regions = self.norm(regions)  # E_v
 
         # Without ACFF the head only watches, so that the ablation's base model learns from the text alone.
-        pooled = masked_mean(regions, mask)
+        if self.config.label_grid:
+            pooled = masked_mean(pool_grid(features, self.config.label_grid).flatten(2), view_mask)
+        else:
+            pooled = masked_mean(regions, mask)
         logits = self.label_head(pooled.detach() if self.fusion is None else pooled)
         probabilities = logits.float().sigmoid()
 
@@ -157,6 +162,9 @@ class ADCNetForConditionalGeneration(RadscribeModel):
             findings = module.num_embeddings // 2
             sizes = torch.tensor([1 / findings, 1.0]).repeat(findings)
             init.copy_(module.weight, sizes[:, None] * torch.randn(module.weight.shape))
+        elif module is self.encoder.label_head and self.config.label_grid:
+            for parameter in module.parameters():
+                init.zeros_(parameter)
         elif isinstance(module, nn.Linear):
             init.xavier_uniform_(module.weight, gain=0.2 if module in self._residual_outputs() else 1.0)
             if module.bias is not None:

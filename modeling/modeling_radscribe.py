@@ -158,7 +158,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
     def _prepare_cache_for_generation(
         self, generation_config: GenerationConfig, model_kwargs: dict[str, Any], mode: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        """The fast step serves where only the tokens are wanted. Anything else gets the plain one, and a stock cache."""
+        """The fast step serves where only the tokens are wanted. Anything else gets the plain one."""
         wants_more = generation_config.return_dict_in_generate or generation_config.cache_implementation
         is_usual = mode in ("greedy_search", "sample", "beam_search", "beam_sample") and generation_config.use_cache
         can_be_fast = not self.decoder.training and is_unaltered([*self.decoder.modules(), self.lm_head])

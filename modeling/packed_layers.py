@@ -62,7 +62,7 @@ class PackedLinear:
 
 
 class FoldedConvolution:
-    """A convolution with the frozen batch norm after it folded into its weights. Gradients reach both, unless packed."""
+    """A convolution with the frozen batch norm after it folded in. Gradients reach both, unless packed."""
 
     def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pack: bool) -> None:
         assert norm.running_var is not None and norm.running_mean is not None

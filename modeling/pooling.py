@@ -1,5 +1,7 @@
 """Means and softmaxes over sets of regions or tokens."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,3 +22,9 @@ def pool_to(states: Tensor, size: int, dim: int) -> Tensor:
         return states
     windows = F.adaptive_avg_pool1d(torch.eye(states.shape[dim], device="cpu"), size)  # (length, size)
     return (states.movedim(dim, -1) @ windows.to(states)).movedim(-1, dim)
+
+
+def pool_grid(regions: Tensor, side: int) -> Tensor:
+    """Average a square grid of regions (..., regions, width), listed row by row, to `side` regions a side."""
+    grid = regions.unflatten(-2, (math.isqrt(regions.shape[-2]), -1))
+    return pool_to(pool_to(grid, side, -3), side, -2).flatten(-3, -2)

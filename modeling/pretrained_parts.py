@@ -21,6 +21,7 @@ _BART_NAMES = {
     r"final_layer_norm": "feed_forward_norm",
     r"\.(fc[12])": r".feed_forward.\1",
 }
+_BY_LAYER = ("stage_names", "out_features", "out_indices")
 _BART_POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
 
 
@@ -35,12 +36,21 @@ def quiet_loading() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def fetch_model(name: str, revision: str | None = None) -> PreTrainedModel:
-    """A published model without its task head. Anything that is missing is an error, never a random start."""
+def fetch_model(name: str, revision: str | None = None, layers: int | None = None) -> PreTrainedModel:
+    """A published model without its task head. Anything that is missing is an error, never a random start.
+
+    Args:
+        layers: Keep only the first layers of a Transformer such as DINOv2.
+    """
     try:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if isinstance(config, TimmWrapperConfig):  # leave out the names of ImageNet's 1,000 classes
             config = TimmWrapperConfig(architecture=config.architecture, model_args=config.model_args)
+        if layers is not None:
+            if not layers <= getattr(config, "num_hidden_layers", 0):
+                raise ValueError(f"it is not a Transformer with {layers} layers or more")
+            kept = {key: value for key, value in config.to_dict().items() if key not in _BY_LAYER}
+            config = type(config).from_dict(kept | {"num_hidden_layers": layers})
         with quiet_loading():
             model, info = AutoModel.from_pretrained(
                 name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True

@@ -75,7 +75,8 @@ def test_two_processes_equal_one(kind, drawn_data, tmp_path, monkeypatch):
 
 
 def test_a_fault_in_one_process_stops_both_and_keeps_the_best_model(drawn_data, tmp_path, caplog):
-    _, *arguments, folder = train_command("adcnet", drawn_data["adcnet"], tmp_path, save_steps=7)
+    recipe = tiny_recipe("adcnet") | {"self_critical": {"extra_epochs": 1}}  # the faults strike in that stage
+    _, *arguments, folder = train_command("adcnet", drawn_data["adcnet"], tmp_path, recipe, epochs=1, save_steps=7)
     printed, messages = launch("one-machine.yaml", "faults", *arguments, folder)
     statuses = {"nan": 1, "images": 1, "disk": 1, "sigterm": 143}
     assert sorted(printed.splitlines()) == sorted(f"{n} {rank} {s}" for n, s in statuses.items() for rank in (0, 1))

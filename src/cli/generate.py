@@ -14,6 +14,7 @@ from radscribe.inference.image_files import find_studies, one_study
 from radscribe.inference.loading import load_pipeline, model_type_of
 from radscribe.inference.precision import choose_dtype, default_device
 from radscribe.inference.studies import describe_studies
+from radscribe.modeling.findings import NO_FINDING
 from radscribe.processing import RadiologyReportPipeline
 
 from .arguments import NOTICE
@@ -51,7 +52,8 @@ def print_studies(
 def _readable(record: dict[str, Any], thresholds: dict[str, float]) -> str:
     lines = [record["id"], f"  {record['text']}"]
     if thresholds:
-        flagged = [f"{name} {score:.2f}" for name, score in record["findings"].items() if score >= thresholds[name]]
+        scores = {name: score for name, score in record["findings"].items() if name != NO_FINDING}
+        flagged = [f"{name} {score:.2f}" for name, score in scores.items() if score >= thresholds[name]]
         lines.append(f"  Labels above their thresholds: {', '.join(flagged) or 'none'}")
     return "\n".join(lines) + "\n"
 

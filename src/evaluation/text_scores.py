@@ -43,7 +43,12 @@ class TextScorer:
     def statistics(self, predictions: Sequence[Words]) -> dict[str, np.ndarray]:
         """A row per study: BLEU's counts (matches, totals, reference length), and the value of each other metric."""
         rows = np.array([self._row(self._read(p), r) for p, r in zip(predictions, self._references, strict=True)])
-        return {"bleu": rows[:, :9], "rouge1": rows[:, 9:10], "rougeL": rows[:, 10:11], "cider": rows[:, 11:]}
+        return _by_metric(rows)
+
+    def against(self, words: Words, references: Sequence[int]) -> dict[str, np.ndarray]:
+        """The same rows for one text against each of these references."""
+        text = self._text(words, [ngrams(words, n) for n in ORDERS])
+        return _by_metric(np.array([self._row(text, self._references[index]) for index in references]))
 
     def _read(self, words: Words) -> _Text:
         key = tuple(words)
@@ -73,6 +78,10 @@ class TextScorer:
             (1 + _ROUGE_BETA**2) * common / (length + _ROUGE_BETA**2 * wanted or 1),
             10 * cosines / len(ORDERS) * math.exp(-((length - wanted) ** 2) / (2 * _CIDER_SIGMA**2)),
         ]
+
+
+def _by_metric(rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {"bleu": rows[:, :9], "rouge1": rows[:, 9:10], "rougeL": rows[:, 10:11], "cider": rows[:, 11:]}
 
 
 def _longest_common_subsequence(first: Words, second: Words) -> int:

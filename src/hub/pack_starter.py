@@ -21,19 +21,25 @@ from .folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTING
 def pack_starter(run_dir: Path, folder: Path) -> None:
     """The folder's name chooses the card in `model_cards/`."""
     model = load_pipeline(run_dir, device="cpu").model
-    name = yaml.safe_load((run_dir / RECIPE_FILE).read_text(encoding="utf-8"))["model"]["tower"]
+    parts = yaml.safe_load((run_dir / RECIPE_FILE).read_text(encoding="utf-8"))["model"]
+    name, layers = parts["tower"], parts.get("tower_layers")
     revision = None if Path(name).is_dir() else model_info(name).sha
     weights = model.state_dict()
-    for key, published in fetch_model(name, revision).state_dict().items():
+    for key, published in fetch_model(name, revision, layers).state_dict().items():
         if not torch.equal(weights.pop(TOWER_PREFIX + key), published):
             raise ValueError(f"{run_dir}: its tower differs from {name}, so it cannot be left out")
     if model.config.tie_word_embeddings:
         del weights["lm_head.weight"]
 
+    # A probe adds thousands of small weights that nearly cancel, so it keeps its precision.
+    halved = {key: tensor if ".label_head." in key else tensor.half() for key, tensor in weights.items()}
+
     run = json.loads((run_dir / RUN_FILE).read_text(encoding="utf-8"))
     with staged(folder) as scratch:
-        save_file({key: tensor.half() for key, tensor in weights.items()}, scratch / "model.safetensors")
-        (scratch / TOWER_FILE).write_text(json.dumps({"name": name, "revision": revision}) + "\n", encoding="utf-8")
+        save_file(halved, scratch / "model.safetensors")
+        (scratch / TOWER_FILE).write_text(
+            json.dumps({"name": name, "revision": revision, "layers": layers}) + "\n", encoding="utf-8"
+        )
         card = render_card(folder.name, model.config.model_type, folder.name, run, read_evaluations(run_dir))
         (scratch / CARD_FILE).write_text(card, encoding="utf-8")
         for file in (*SETTINGS_FILES, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE):

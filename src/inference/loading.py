@@ -82,7 +82,7 @@ def load_pipeline(
 def _load_starter(folder: Path, dtype: torch.dtype | None) -> PreTrainedModel:
     tower = json.loads((folder / TOWER_FILE).read_text(encoding="utf-8"))
     weights = {name: tensor.float() for name, tensor in load_file(folder / "model.safetensors").items()}
-    for name, tensor in fetch_model(tower["name"], tower["revision"]).state_dict().items():
+    for name, tensor in fetch_model(tower["name"], tower["revision"], tower.get("layers")).state_dict().items():
         weights[TOWER_PREFIX + name] = tensor
     config = AutoConfig.from_pretrained(folder)
     return FAMILIES[config.model_type][1].from_pretrained(

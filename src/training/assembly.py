@@ -32,9 +32,8 @@ def finding_names(recipe: Recipe) -> list[str] | None:
 def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
     processor_class = FAMILIES[recipe.model.type][2]
     parts = recipe.model
-    tower, bart, donor = (
-        fetch_model(name) if name else None for name in (parts.tower, parts.decoder, parts.embeddings)
-    )
+    tower = fetch_model(parts.tower, layers=parts.tower_layers) if parts.tower else None
+    bart, donor = (fetch_model(name) if name else None for name in (parts.decoder, parts.embeddings))
     donor = donor or bart
 
     texts = [processor_class.clean_text(study.text) for study in studies]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from radscribe.processing import ImageError
 from radscribe.processing.augmentation import Augmentation
 from radscribe.processing.finding_labeller import STATE_CODES, label_report
 from radscribe.processing.processing_radscribe import RadscribeProcessor
+
+from .finding_edits import FindingEditor
 
 Batch = dict[str, Tensor]
 
@@ -63,6 +66,7 @@ class Batcher:
     Args:
         features: The frozen tower's output for each readable image file. With it no image is read.
         view_dropout: Chance that a study keeps its first view alone.
+        edits: Changes some reports' findings. The batch's `findings` then tell ACFF what those reports say.
         stand_in: A study with an unreadable image gives its place to the next one, with a warning.
     """
 
@@ -72,12 +76,17 @@ class Batcher:
     augmentation: Augmentation = field(default_factory=Augmentation)
     view_dropout: float = 0.0
     stand_in: bool = False
+    edits: FindingEditor | None = None
     unreadable: set[str] = field(default_factory=set)
 
     def batch(self, indices: Sequence[int], seed: int = 0) -> Batch:
         """A study's random changes depend on `seed` and its index alone. `studies` holds the indices used."""
         used, views, texts = zip(*(self._first_readable(index, seed) for index in indices), strict=True)
         batch = self.processor.stack_studies(views, "pixel_values" if self.features is None else "region_features")
+        if self.edits is not None:
+            rngs = (random.Random(mixed_seed(seed, index, 1)) for index in used)
+            texts, told = zip(*map(self.edits, map(self.processor.clean_text, texts), rngs), strict=True)
+            batch["findings"] = torch.tensor(told)
         batch["labels"] = self.processor(text_target=texts)["labels"]
         if self.studies[0].labels is not None:
             batch["finding_labels"] = torch.tensor([self.studies[index].labels for index in used])

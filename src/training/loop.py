@@ -40,7 +40,7 @@ def train(
         StoppedError: After SIGTERM, once a checkpoint is written.
     """
     require_trackers(recipe.training.trackers)
-    accelerator = start_processes(recipe.training)
+    accelerator = start_processes(recipe)
     is_main, folder, uploader = accelerator.is_main_process, RunFolder(output_dir, recipe), None
     logging.getLogger("radscribe").setLevel(logging.INFO if is_main else logging.WARNING)
 
@@ -127,8 +127,8 @@ class Run:
 
     def _best(self, records: Sequence[Record]) -> Record:
         """Of equal ones, the first."""
-        sign = -1 if self.settings.best_by == "text_loss" else 1
-        return max(records, key=lambda record: sign * record["validation"][self.settings.best_by])
+        signs = {name: -1 if name == "text_loss" else 1 for name in self.settings.best_by}
+        return max(records, key=lambda record: sum(sign * record["validation"][name] for name, sign in signs.items()))
 
     def _finish_epoch(self) -> None:
         progress, stepper = self.progress, self.stepper

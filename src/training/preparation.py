@@ -25,6 +25,8 @@ from radscribe.processing.read_ahead import read_ahead
 from .adaptation import adapt
 from .assembly import assemble, finding_names
 from .batches import Batcher, Study, read_studies
+from .finding_edits import FindingEditor
+from .frozen_features import fit_label_head
 from .recipe import Recipe
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
@@ -77,6 +79,15 @@ def prepare_run(
         for batcher in (training, validation):
             paths = [path for study in batcher.studies for path in study.images]
             batcher.features = cached_features(paths, tower, processor.image_processor, precision, cache_dir)
+    if data.finding_edits and model.config.use_acff:  # without ACFF, nothing could tell the decoder of an edit
+        texts = (processor.clean_text(study.text) for study in training.studies)
+        training.edits = FindingEditor(texts, model.config.finding_names, data.finding_edits)
+    if recipe.training.fit_label_head:
+        if not model.config.label_grid:
+            raise ValueError(f"{recipe.model.start_from}: it has no label_grid, so set fit_label_head to false")
+        if not checkpoint:
+            fit_label_head(model, training)
+        model.encoder.label_head.requires_grad_(False)
     if not (readable := _readable(validation, recipe)):
         raise ValueError(f"{data_dir}: no validation study can be read")
     validation.studies = readable
@@ -89,7 +100,7 @@ def prepare_run(
         "validation_studies": len(validation.studies),
         "labeller": labeller,
         "base": describe_base(recipe.model.start_from) if recipe.model.start_from else None,
-        "best_by": recipe.training.best_by,
+        "best_by": " + ".join(recipe.training.best_by),
         "world_size": accelerator.num_processes,
         "device": accelerator.device.type,
         "mixed_precision": accelerator.mixed_precision,
@@ -106,6 +117,8 @@ def _read_splits(recipe: Recipe, data_dir: Path) -> tuple[list[list[Study]], str
     for split, rows in zip(limits, load_studies(data.dataset, data_dir, data, list(limits)), strict=True):
         if not (rows := rows[: limits[split]]):
             raise ValueError(f"{data_dir}: the {split} split is empty")
+        if data.use_labeller:
+            rows = [row | {"labels": None} for row in rows]
         splits.append(read_studies(rows, data.max_views, findings))
         unlabelled += sum(row.get("labels") is None for row in rows)
     if not (findings and unlabelled):
@@ -113,7 +126,7 @@ def _read_splits(recipe: Recipe, data_dir: Path) -> tuple[list[list[Study]], str
     labeller = LABELLER_NAME
     if unlabelled < sum(map(len, splits)):
         labeller = f"a label table and, for {unlabelled} studies that it lacks, {labeller}"
-    logger.warning("the finding labels come from %s", labeller)
+    logger.log(logging.INFO if data.use_labeller else logging.WARNING, "the finding labels come from %s", labeller)
     return splits, labeller
 
 

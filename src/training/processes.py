@@ -13,7 +13,7 @@ from accelerate.utils import gather_object
 
 from radscribe.inference.precision import choose_precision
 
-from .recipe import TrainingSection
+from .recipe import Recipe
 
 _LONGEST_WAIT = timedelta(hours=2)  # one machine may take that much longer to build its caches
 
@@ -22,9 +22,11 @@ class StoppedError(Exception):
     """SIGTERM arrived in one of the processes."""
 
 
-def start_processes(settings: TrainingSection) -> Accelerator:
+def start_processes(recipe: Recipe) -> Accelerator:
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False)]
+    # The self-critical stage leaves the parts idle that serve only the other losses.
+    settings, some_idle = recipe.training, recipe.self_critical.extra_epochs > 0
+    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=some_idle)]
     if several:
         handlers.append(InitProcessGroupKwargs(backend=None, timeout=_LONGEST_WAIT))
     precision = settings.mixed_precision and choose_precision(settings.mixed_precision)

@@ -18,6 +18,8 @@ from radscribe.dataset_scripts.options import DataOptions, comma_list
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1"]
+Reward = Literal["bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition"]
 
 
 class Section(BaseModel):
@@ -27,6 +29,7 @@ class Section(BaseModel):
 class ModelSection(Section):
     type: Literal["adcnet", "swin_bart"]
     tower: str | None
+    tower_layers: PositiveInt | None = None
     start_from: str | None = None
     freeze_tower: bool = False
     decoder: str | None = None
@@ -47,6 +50,8 @@ class DataSection(DataOptions, Section):
     dataset: Literal["iu_xray", "mimic_cxr", "roco", "manifest"]
     max_views: PositiveInt = 1
     view_dropout: Fraction = 0.0
+    use_labeller: bool = False
+    finding_edits: Fraction = 0.0
     max_train_studies: PositiveInt | None = None
     max_validation_studies: PositiveInt | None = None
 
@@ -93,13 +98,24 @@ class TrainingSection(Section):
     gradient_checkpointing: bool = False
     cache_features: bool = False
     num_workers: NonNegativeInt = 0
-    best_by: Literal["bleu4", "text_loss", "finding_f1"] = "bleu4"
+    best_by: Annotated[list[Score], BeforeValidator(comma_list), Field(min_length=1)] = ["bleu4"]
     patience: PositiveInt | None = None
     fit_thresholds: bool = False
+    fit_label_head: bool = False
     save_steps: PositiveInt = 500
     keep_checkpoints: PositiveInt = 2
     trackers: Annotated[list[Literal["tensorboard", "trackio", "wandb"]], BeforeValidator(comma_list)] = []
     log_steps: PositiveInt = 10
+
+
+class SelfCriticalSection(Section):
+    extra_epochs: NonNegativeInt = 0
+    peak_rate: PositiveFloat = 1e-5
+    samples: Annotated[int, Field(ge=2)] = 5
+    rewards: dict[Reward, NonNegativeFloat] = {"cider": 1.0}
+    protocol: Literal["plain", "r2gen", "imageclef"] = "plain"
+    neighbours: NonNegativeInt = 0
+    anchor_weight: NonNegativeFloat = 0.1
 
 
 class GenerationSection(Section):
@@ -118,6 +134,7 @@ class Recipe(Section):
     augmentation: AugmentationSection = AugmentationSection()
     text: TextSection = TextSection()
     training: TrainingSection = TrainingSection()
+    self_critical: SelfCriticalSection = SelfCriticalSection()
     generation: GenerationSection = GenerationSection()
 
     @model_validator(mode="after")
@@ -130,8 +147,18 @@ class Recipe(Section):
         if self.model.type == "swin_bart" and (self.data.max_views > 1 or self.training.fit_thresholds):
             raise ValueError("data.max_views above 1 and training.fit_thresholds apply to adcnet only")
         names = self.model.config.get("finding_names", PATHOLOGIES) if self.model.type == "adcnet" else ()
-        if self.training.best_by == "finding_f1" and not any(name in names for name in PATHOLOGIES):
+        if "finding_f1" in self.training.best_by and not any(name in names for name in PATHOLOGIES):
             raise ValueError("training.best_by: finding_f1 needs an adcnet model with some of CheXpert's findings")
+        if (self.training.fit_label_head or self.self_critical.neighbours) and not self.training.cache_features:
+            raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
+        if self.training.fit_label_head and not (self.model.config.get("label_grid") or self.model.start_from):
+            raise ValueError("training.fit_label_head needs model.config.label_grid")
+        if self.model.type != "adcnet" and (self.data.finding_edits or "findings" in self.self_critical.rewards):
+            raise ValueError("data.finding_edits and the findings reward apply to adcnet only")
+        if self.self_critical.extra_epochs and self.training.patience:
+            raise ValueError("training.patience could end the run before the self-critical stage; set it to null")
+        if self.data.use_labeller and self.data.labels:
+            raise ValueError("data.labels names a table, so set data.use_labeller to false")
         if self.images.crop_size > self.images.resize_to:
             raise ValueError("images.crop_size must not exceed images.resize_to")
         return self

@@ -95,6 +95,7 @@ def _fine_tuning_entries(model: str) -> dict[str, Any]:
     trained = read_yaml(file) if file else {}
     data, frozen = trained.get("data", {}), trained.get("model", {}).get("freeze_tower", False)
     rate = trained.get("training", {}).get("learning_rate", 1e-4)
+    has_probe = frozen and bool(getattr(pipeline.model.config, "label_grid", None))
     images, generation = pipeline.processor.image_processor, pipeline.model.generation_config.to_diff_dict()
     return {
         "model": {"type": pipeline.model.config.model_type, "tower": None, "freeze_tower": frozen},
@@ -108,7 +109,8 @@ def _fine_tuning_entries(model: str) -> dict[str, Any]:
             "max_grad_norm": 1.0,
             "cache_features": frozen,
             "best_by": "text_loss",
-            "fit_thresholds": pipeline.model.config.model_type == "adcnet",
+            "fit_thresholds": pipeline.model.config.model_type == "adcnet" and not has_probe,
+            "fit_label_head": has_probe,
         },
         "generation": {key: generation[key] for key in GenerationSection.model_fields if key in generation},
     }

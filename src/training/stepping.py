@@ -1,5 +1,6 @@
 """One optimiser step. A model returns its own named losses, so nothing here depends on which one it is."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -17,7 +18,10 @@ from radscribe.processing.read_ahead import read_ahead
 
 from .batches import Batch, Batcher, epoch_batches, mixed_seed
 from .optimization import build_optimizer, rate_factor
-from .recipe import Recipe
+from .recipe import Recipe, TrainingSection
+from .self_critical import SelfCritical
+
+_SECOND_WARMUP = 20
 
 
 class Stepper:
@@ -30,7 +34,9 @@ class Stepper:
         self.data, self.settings, self.accelerator = data, recipe.training, accelerator
         self.frozen_epochs = recipe.model.freeze_embeddings_epochs
         self.per_epoch = max(len(data.studies) // self.settings.batch_size, 1)
-        self.last = min(self.per_epoch * self.settings.epochs, self.settings.max_steps or 2**63)
+        self.second_stage, self.first_stage_steps = recipe.self_critical, self.per_epoch * self.settings.epochs
+        planned = self.first_stage_steps + self.per_epoch * self.second_stage.extra_epochs
+        self.last = min(planned, self.settings.max_steps or planned)
         shares = accelerator.num_processes * self.settings.accumulation_steps
         if (size := min(self.settings.batch_size, len(data.studies))) < shares:
             raise ValueError(f"a batch of {size} studies cannot fill {shares} shares (processes x accumulation_steps)")
@@ -56,7 +62,18 @@ class Stepper:
         return model
 
     def rate(self, step: int) -> float:
-        return self.rates[0] * rate_factor(step, self.per_epoch, self.settings)
+        return self.rates[0] * self._rate_factor(step)
+
+    def _rate_factor(self, step: int) -> float:
+        if step < self.first_stage_steps:
+            return rate_factor(step, self.per_epoch, self.settings)
+        stage = self.second_stage
+        plan = TrainingSection(epochs=stage.extra_epochs, schedule="cosine", warmup_steps=_SECOND_WARMUP)
+        return rate_factor(step - self.first_stage_steps, self.per_epoch, plan) * stage.peak_rate / self.rates[0]
+
+    @functools.cached_property
+    def _self_critical(self) -> SelfCritical:
+        return SelfCritical(self.model, self.data, self.second_stage)
 
     def batches(self, step: int) -> Generator[list[Batch], None, None]:
         """This process's part of each global batch from `step` to the end of its epoch, cut up for accumulation."""
@@ -79,13 +96,20 @@ class Stepper:
         if self.settings.batch_norm == "frozen":
             self.model.encoder.tower.freeze_batch_norm()
 
+        measure, total = self._likelihood, self.model.total_loss
+        if step >= self.first_stage_steps:
+            measure, total = self._self_critical.losses, self._self_critical.total
+        if step == self.first_stage_steps:
+            self.optimizer.state.clear()  # its running means are of another loss
+
         totals: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=accelerator.device))
         for part, (by_tokens, by_studies) in zip(parts, self._shares(parts), strict=True):
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.wrapped):
-                losses = self._losses(send_to_device(part, accelerator.device))
+                with accelerator.autocast():
+                    losses = measure(self.wrapped, send_to_device(part, accelerator.device))
                 losses = {name: loss * (by_tokens if name == "text" else by_studies) for name, loss in losses.items()}
                 scaled = {name: loss * len(parts) for name, loss in losses.items()}
-                accelerator.backward(self.model.total_loss(scaled) / len(parts))
+                accelerator.backward(total(scaled) / len(parts))
             for name, loss in losses.items():
                 totals[name] += loss.detach()
 
@@ -99,13 +123,13 @@ class Stepper:
             raise FloatingPointError(f"the loss or its gradient is not finite at step {step + 1}; try a lower rate")
 
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * rate_factor(step, self.per_epoch, self.settings)
+            group["lr"] = rate * self._rate_factor(step)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return dict(zip(totals, values, strict=True))
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return self.wrapped(**{name: value for name, value in batch.items() if name != "studies"}).losses
+    def _likelihood(self, wrapped: torch.nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return wrapped(**{name: value for name, value in batch.items() if name != "studies"}).losses
 
     def _shares(self, parts: Sequence[Batch]) -> list[list[float]]:
         """Each part's share of the global batch's tokens, and of its studies."""

@@ -123,7 +123,8 @@ class Validator:
             counts = [self.scorer.statistics([words[index] for index in order])["bleu"] for order in orders]
             return float(bleu_scores(np.sum(counts, axis=(0, 1)))["bleu4"])
 
-        return {
+        means = {name: float(rows.mean()) for name, rows in self.scorer.statistics(words).items() if name != "bleu"}
+        return means | {
             "bleu4": bleu4([range(len(words))]),
             "bleu4_shuffled": bleu4(shuffles(len(words))),
             "distinct_texts": len(set(texts)),

@@ -4,21 +4,27 @@ card: adcnet-iu-cpu
 model:
   type: adcnet
   tower: facebook/dinov2-small
+  tower_layers: 8  # a probe reads findings better here than after all 12
   freeze_tower: true
   config:
     region_grid: 8
-    hidden_size: 256
-    intermediate_size: 512
+    label_grid: 4
+    hidden_size: 192
+    intermediate_size: 384
     num_attention_heads: 4
     encoder_layers: 1
     decoder_layers: 2
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
+    loss_weighting: fixed
     text_weight: 1.0
+    anomaly_weight: 0.01
     contrastive_weight: 0.05  # at the paper's 0.4 it takes over the word embeddings of so short a run
 data:
   dataset: iu_xray
   max_views: 2
-  view_dropout: 0.25
+  view_dropout: 0.4
+  use_labeller: true
+  finding_edits: 0.5
 images:
   resize_mode: squash
   resize_to: 224
@@ -26,20 +32,25 @@ images:
   image_mean: [0.485, 0.456, 0.406]
   image_std: [0.229, 0.224, 0.225]
 text:
-  max_tokens: 100
+  max_tokens: 80
 training:
-  epochs: 14
+  epochs: 8
   batch_size: 16
-  learning_rate: 1e-3
+  group_by_length: true
+  learning_rate: 2e-3
   weight_decay: 0.05
   schedule: cosine
   warmup_steps: 100
   max_grad_norm: 1.0
   mixed_precision: auto
   cache_features: true
-  fit_thresholds: true
-  best_by: finding_f1  # BLEU and the loss both favour a model that calls everyone normal
+  fit_label_head: true
+  best_by: [bleu4, rougeL, finding_f1]
+self_critical:
+  extra_epochs: 3
+  peak_rate: 2e-4
+  protocol: r2gen
+  neighbours: 8
+  rewards: {bleu4: 1.0, rougeL: 1.0, cider: 0.1, findings: 0.25, fluency: 0.03}
 generation:
-  num_beams: 2  # a wider beam finds the normal report more often
-  length_penalty: 2.0
-  no_repeat_ngram_size: 4
+  num_beams: 1

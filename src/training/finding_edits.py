@@ -1,0 +1,86 @@
+"""Reports edited to gain or lose a finding. They teach the decoder to follow the findings that it is given.
+
+In real reports most findings are rare and come together, so a decoder learns to guess from the image instead.
+"""
+
+import functools
+import math
+import random
+import re
+from collections.abc import Iterable, Sequence
+
+from radscribe.processing.finding_labeller import PATHOLOGIES, label_report
+from radscribe.processing.text_cleaning import REDACTED
+
+_LEAST_SENTENCES = 8
+_IN_THE_LUNGS = frozenset({"Atelectasis", "Consolidation", "Edema", "Lung Lesion", "Lung Opacity", "Pneumonia"})
+_ALL_CLEAR = re.compile(r"^(?!.*\b(?:otherwise|left|right|remain\w*)\b).*\bclear\b", re.IGNORECASE)
+# No model here sees an earlier study.
+_COMPARES = re.compile(
+    r"\b(?:stable|unchanged|prior|previous\w*|interval|again|persist\w+|new|since|compar\w+)\b", re.I
+)
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in re.split(r"(?<=[.?!]) +", text.strip()) if sentence]
+
+
+@functools.lru_cache(maxsize=100_000)
+def claims(sentence: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The pathologies that a sentence states, and those that it denies."""
+    states = {name: label.state for name, label in label_report(sentence).items() if name in PATHOLOGIES}
+    stated = frozenset(name for name, state in states.items() if state in ("present", "uncertain"))
+    return stated, frozenset(name for name, state in states.items() if state == "absent")
+
+
+def rules_out(sentence: str) -> frozenset[str]:
+    """What a report cannot state beside this sentence."""
+    return claims(sentence)[1] | (_IN_THE_LUNGS if _ALL_CLEAR.search(sentence) else frozenset())
+
+
+def stated_in(text: str) -> frozenset[str]:
+    return frozenset().union(*(claims(sentence)[0] for sentence in sentences(text)))
+
+
+class FindingEditor:
+    """It borrows sentences from the training reports: those that state one finding alone."""
+
+    def __init__(self, texts: Iterable[str], findings: Sequence[str], share: float) -> None:
+        self.findings, self.share = findings, share
+        found: dict[str, list[str]] = {name: [] for name in findings if name in PATHOLOGIES}
+        self.cases = dict.fromkeys(found, 0)
+        for text in texts:
+            for name in stated_in(text) & found.keys():
+                self.cases[name] += 1
+            for sentence in sentences(text):
+                if len(stated := claims(sentence)[0]) == 1 and not (
+                    REDACTED.search(sentence) or _COMPARES.search(sentence)
+                ):
+                    found.get(min(stated), []).append(sentence)
+        self.borrowed = {name: own for name, own in found.items() if len(own) >= _LEAST_SENTENCES}
+        if not self.borrowed:
+            raise ValueError(
+                "finding_edits needs training reports that state some of the model's findings; set it to 0"
+            )
+
+    def __call__(self, text: str, rng: random.Random) -> tuple[str, list[float]]:
+        """The text to learn, and each finding in it: 1, 0, or NaN where the study's own label holds."""
+        if rng.random() >= self.share:
+            return text, [math.nan] * len(self.findings)
+        stated = stated_in(text := self._edit(text, rng))
+        return text, [float(name in stated) if name in PATHOLOGIES else math.nan for name in self.findings]
+
+    def _edit(self, text: str, rng: random.Random) -> str:
+        """One to three findings change. Common ones are chosen more often."""
+        names = list(self.borrowed)
+        chosen = rng.choices(names, [self.cases[name] ** 0.5 for name in names], k=rng.choice([1, 1, 2, 3]))
+        parts = sentences(text)
+        for name in dict.fromkeys(chosen):
+            if any(name in claims(part)[0] for part in parts):
+                parts = [part for part in parts if name not in claims(part)[0]] or parts
+                continue
+            denials = [place for place, part in enumerate(parts) if name in rules_out(part)]
+            place = denials[0] if denials else rng.randint(0, min(2, len(parts)))
+            kept = [part for part in parts[place:] if name not in rules_out(part) or claims(part)[0]]
+            parts = [*parts[:place], rng.choice(self.borrowed[name]), *kept]
+        return " ".join(parts)

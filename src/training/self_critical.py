@@ -1,0 +1,67 @@
+"""Self-critical sequence training: sample several texts for a study, and move toward those that earn the most."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
+
+from radscribe.modeling.findings import label_targets, overrule
+from radscribe.modeling.global_batch import global_mean
+from radscribe.processing.finding_labeller import PATHOLOGIES
+
+from .batches import Batch, Batcher
+from .frozen_features import nearest_studies
+from .recipe import SelfCriticalSection
+from .rewards import Rewards
+
+_SAMPLING = {"num_beams": 1, "length_penalty": 1.0, "no_repeat_ngram_size": 0, "repetition_penalty": 1.0, "top_k": 0}
+_LEAST_SPREAD = 0.02  # keeps samples that earn nearly the same from being pushed far apart
+
+
+class SelfCritical:
+    """Dropout is off, so that the model that is trained is the one that drew the samples."""
+
+    def __init__(self, model: PreTrainedModel, data: Batcher, settings: SelfCriticalSection) -> None:
+        self.model, self.processor, self.settings = model, data.processor, settings
+        texts = [data.processor.clean_text(study.text) for study in data.studies]
+        self.rewards = Rewards(texts, nearest_studies(data, settings.neighbours), settings)
+        self.usual_length = sum(len(text.split()) for text in texts) / len(texts)
+
+    def losses(self, wrapped: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """`policy`, the usual `text` loss, and the samples' mean `reward`."""
+        wrapped.eval()
+        config, count, labels = self.model.config, self.settings.samples, batch["labels"]
+        inputs = {name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch}
+        told: list[dict[str, bool]] = [{} for _ in labels]
+        if getattr(config, "use_acff", False):
+            inputs["findings"] = overrule(
+                label_targets(batch["finding_labels"], config)[0], batch.get("findings"), config
+            )
+            rows = (zip(config.finding_names, row, strict=True) for row in inputs["findings"].tolist())
+            told = [{name: state for name, state in row if name in PATHOLOGIES} for row in rows]
+
+        drawn = self.model.generate(**inputs, do_sample=True, num_return_sequences=count, **_SAMPLING)[:, 1:]
+        texts = iter(self.processor.batch_decode(drawn))
+        studies = zip(batch["studies"].tolist(), told, strict=True)
+        earned = torch.tensor([[self.rewards(s, next(texts), f) for _ in range(count)] for s, f in studies]).to(
+            labels.device
+        )
+        advantages = (earned - earned.mean(1, keepdim=True)) / (earned.std(1, keepdim=True) + _LEAST_SPREAD)
+
+        # A study's samples and its own text go through the decoder together, and share its image.
+        drawn = drawn.masked_fill(drawn == config.pad_token_id, -100).unflatten(0, (len(labels), count))
+        rows_of_tokens = [row for samples, own in zip(drawn, labels, strict=True) for row in (*samples, own)]
+        targets = pad_sequence(rows_of_tokens, batch_first=True, padding_value=-100)
+        earlier = F.pad(targets[:, :-1], (1, 0), value=config.bos_token_id)
+        logits = wrapped(**inputs, decoder_input_ids=earlier.masked_fill(earlier < 0, config.pad_token_id)).logits
+        surprise = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
+        surprise = surprise.view(len(labels), count + 1, -1).sum(2)
+        return {
+            "policy": global_mean((advantages * surprise[:, :-1]).mean(1).sum() / self.usual_length, len(labels), True),
+            "text": global_mean(surprise[:, -1].sum(), (labels >= 0).sum(), True),
+            "reward": global_mean(earned.mean(1).sum(), len(labels), True),
+        }
+
+    def total(self, losses: dict[str, Tensor]) -> Tensor:
+        return losses["policy"] + self.settings.anchor_weight * losses["text"]
