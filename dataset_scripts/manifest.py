@@ -39,7 +39,7 @@ def read_manifest(path: Path) -> dict[str, list[Path]]:
         raise ValueError(f"{path}: it lists no study")
     ids, images = (table.first_of(*_USUAL_NAMES[role]) or role for role in ("id", "images"))
     rows = rows_by_id(table, ids)
-    return {key: [_locate(path.parent, name) for name in _list_cell(row, images)] for key, row in rows.items()}
+    return {key: [locate_image(path.parent, name) for name in _list_cell(row, images)] for key, row in rows.items()}
 
 
 def read_own_data(collection: Collection) -> None:
@@ -96,7 +96,7 @@ def _read_rows(
             role: _text_cell(row, name) for role, name in column.items() if name and role not in ("images", "views")
         }
         names = _list_cell(row, column["images"])
-        files = [_locate(path.parent, name) for name in names]
+        files = [locate_image(path.parent, name) for name in names]
         positions = _list_cell(row, column["views"]) or [""] * len(names)
         if names and len(positions) != len(names):
             raise ValueError(f"{row.place}: {len(positions)} views for {len(names)} images")
@@ -167,5 +167,5 @@ def _parse_list(text: str) -> Any:
         return None
 
 
-def _locate(folder: Path, name: str) -> Path:
+def locate_image(folder: Path, name: str) -> Path:
     return folder / Path(name.replace("\\", "/")).expanduser()

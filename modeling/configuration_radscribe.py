@@ -19,6 +19,7 @@ class RadscribeConfig(PreTrainedConfig):
         vision_config: A `TimmWrapperConfig`, or the config of a transformers vision model such as DINOv2.
         region_grid: The tower's feature map is averaged to this many regions a side.
         trained_on: Every data set that the weights have seen, which decides whether they may be made public.
+        has_familiarity: The folder holds statistics of the training images, so a copy without them is incomplete.
         format_version: Version of the saved folder's format.
     """
 
@@ -42,6 +43,7 @@ class RadscribeConfig(PreTrainedConfig):
     tie_word_embeddings: bool = False
     is_encoder_decoder: bool = True
     trained_on: list[str] = field(default_factory=list)
+    has_familiarity: bool = False
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -26,12 +26,13 @@ class ADCNetEncoding(ImageEncoding):
     """`ImageEncoding`, plus what the losses need.
 
     Args:
-        finding_logits: (batch, findings).
+        finding_logits, finding_states: (batch, findings). The states say which count as present.
         regions, filtered_regions: Before and after FRFA's filter (E_vl, E_vs).
         consistency: ACFF's loss for each study.
     """
 
     finding_logits: Tensor | None = None
+    finding_states: Tensor | None = None
     regions: Tensor | None = None
     filtered_regions: Tensor | None = None
     consistency: Tensor | None = None
@@ -80,12 +81,12 @@ class ADCNetEncoder(nn.Module):
             pooled = masked_mean(pool_grid(features, self.config.label_grid).flatten(2), view_mask)
         else:
             pooled = masked_mean(regions, mask)
-        logits = self.label_head(pooled.detach() if self.fusion is None else pooled)
+        logits = self.label_head(pooled.detach() if self.fusion is None and finding_labels is not None else pooled)
         probabilities = logits.float().sigmoid()
 
         consistency = None
+        states = choose_states(probabilities, finding_labels if self.training else None, findings, self.config)
         if self.fusion is not None:
-            states = choose_states(probabilities, finding_labels if self.training else None, findings, self.config)
             regions, consistency = self.fusion(regions, view_mask, states)
 
         memory, filtered = regions, None
@@ -97,7 +98,9 @@ class ADCNetEncoder(nn.Module):
             last_hidden_state=memory,
             mask=mask,
             finding_probabilities=probabilities,
+            region_features=features,
             finding_logits=logits,
+            finding_states=states,
             regions=regions,
             filtered_regions=filtered,
             consistency=consistency,

@@ -1,20 +1,24 @@
 """What both models share: their outputs, the decoding step, and the hooks into `generate` and `from_pretrained`."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, GenerationMixin, PreTrainedModel
-from transformers.utils import ModelOutput
+from transformers.utils import ModelOutput, cached_file
 
 from .configuration_radscribe import RadscribeConfig
+from .familiarity import FAMILIARITY_FILE, Familiarity
 from .fast_decoding import FastDecoding
 from .global_batch import global_mean
 from .packed_layers import is_unaltered
 from .transformer import Decoder
 
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 _DYNAMIC_CACHE_ONLY = "radscribe's models decode with the default dynamic cache only"
 
 
@@ -27,10 +31,12 @@ class ImageEncoding(ModelOutput):
         mask: (batch, image tokens), false for the tokens of absent views.
         finding_probabilities: ADCNet's label head, (batch, findings).
         regional_weights: The captioner's weights, (batch, heads, regions).
+        region_features: The tower's output, as `forward` takes it.
     """
 
     last_hidden_state: Tensor
     mask: Tensor | None = None
+    region_features: Tensor | None = None
     finding_probabilities: Tensor | None = None
     regional_weights: Tensor | None = None
 
@@ -71,6 +77,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
 
     def __init__(self, config: RadscribeConfig, encoder: nn.Module, decoder: Decoder) -> None:
         super().__init__(config)
+        self.familiarity: Familiarity | None = None
         self.encoder = encoder
         self.decoder = decoder
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
@@ -86,7 +93,24 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         if (missing := sorted(info["missing_keys"])) and not kwargs.get("ignore_mismatched_sizes"):
             raise OSError(f"{pretrained_model_name_or_path}: {len(missing)} weights are missing, such as {missing[0]}")
         model.encoder.tower.freeze_idle_parameters()  # loading has made every parameter trainable
+        if pretrained_model_name_or_path is not None and model.config.has_familiarity:
+            where = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
+            model.familiarity = Familiarity.load(cached_file(pretrained_model_name_or_path, FAMILIARITY_FILE, **where))
         return (model, info) if wants_info else model
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        """As in transformers, and with the statistics of the training images, where it has them."""
+        self.config.has_familiarity = self.familiarity is not None
+        if self.familiarity is not None and is_main_process:
+            Path(save_directory).mkdir(parents=True, exist_ok=True)
+            self.familiarity.save(Path(save_directory) / FAMILIARITY_FILE)
+        pushes = kwargs.pop("push_to_hub", False)  # the stock upload would pass over a file that was there before it
+        super().save_pretrained(save_directory, is_main_process, **kwargs)
+        if pushes:
+            options = {name: kwargs[name] for name in ("token", "private", "commit_message") if name in kwargs}
+            self.push_to_hub(kwargs.get("repo_id", Path(save_directory).name), **options)
 
     def get_encoder(self, modality: str | None = None) -> nn.Module:
         return self.encoder

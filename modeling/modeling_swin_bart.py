@@ -42,7 +42,7 @@ class SwinBartEncoder(nn.Module):
         if self.regional_attention is not None:
             regions, weights = self.regional_attention(regions)
         tokens = pool_to(self.dropout(self.projection(regions)), self.num_tokens, dim=1)
-        return ImageEncoding(last_hidden_state=tokens, regional_weights=weights)
+        return ImageEncoding(last_hidden_state=tokens, region_features=region_features, regional_weights=weights)
 
 
 class SwinBartForConditionalGeneration(RadscribeModel):

@@ -45,9 +45,8 @@ class PackedLinear:
 
     def __init__(self, rows: int, *layers: nn.Linear) -> None:
         dtype = computing_dtype(layers[0].weight)
-        self.weight = (layers[0].weight if len(layers) == 1 else torch.cat([layer.weight for layer in layers])).to(
-            dtype
-        )
+        weights: list[Tensor] = [layer.weight for layer in layers]
+        self.weight = (weights[0] if len(weights) == 1 else torch.cat(weights)).to(dtype)
         biases = [layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
         self.bias = torch.cat(biases).to(dtype)
         self.is_packed = _has_kernels(self.weight)

@@ -14,6 +14,9 @@ try:
 except ImportError:  # a published model reads PNG and JPEG without it
     _HAS_PYDICOM = False
 
+TAGS_KEY = "dicom"  # in a read image's `info`
+
+_KEPT_TAGS = ("Modality", "BodyPartExamined")
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 
@@ -35,9 +38,15 @@ def open_dicom(file: BinaryIO, stop_before_pixels: bool = False) -> Any:
     return dataset
 
 
-def read_dicom(file: BinaryIO) -> np.ndarray:
-    """Values from 0 to 1, (H, W) or (H, W, 3), bone bright. Of several frames, the middle one."""
+def read_dicom(file: BinaryIO) -> tuple[np.ndarray, dict[str, str]]:
+    """The pixels, and the tags that say what kind of image it is."""
     header = open_dicom(file, stop_before_pixels=True)
+    tags = {keyword: str(header.get(keyword)).upper() for keyword in _KEPT_TAGS if header.get(keyword)}
+    return _pixels(file, header), tags
+
+
+def _pixels(file: BinaryIO, header: Any) -> np.ndarray:
+    """Values from 0 to 1, (H, W) or (H, W, 3), bone bright. Of several frames, the middle one."""
     check_size(header.get("Columns") or 0, header.get("Rows") or 0)
     dataset = open_dicom(file)
     if not any(dataset.get(tag) for tag in _PIXEL_TAGS):

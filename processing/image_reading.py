@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from .dicom_reading import is_dicom, read_dicom
+from .dicom_reading import TAGS_KEY, is_dicom, read_dicom
 from .pixel_ranges import MAX_PIXELS, check_size, from_unsigned, stretch
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
+
+EXACT_SIZE_KEY = "exact_size"  # in `info`: a reduced JPEG's last row and column are only partly image
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_PHOTOMETRIC = 262
@@ -85,11 +87,13 @@ def _from_file(file: BinaryIO, least_side: int | None) -> Image.Image:
     if not header:
         raise ValueError("the file is empty")
     if is_dicom(header):
-        return _from_array(read_dicom(file))
+        pixels, tags = read_dicom(file)
+        (shown := _from_array(pixels)).info[TAGS_KEY] = tags
+        return shown
     image = _open(file)
     check_size(*image.size)
-    if least_side:
-        image.draft(None, (least_side, least_side))
+    if least_side and (reduced := image.draft(None, (least_side, least_side))):
+        image.info[EXACT_SIZE_KEY] = reduced[1][2:]
     if image.tile and re.search(r"\bRGB[AX]?;16[BLN]", str(image.tile[0].args)):
         return _from_deep_colour(image, _open(file))
     return _from_pil(image)

@@ -3,29 +3,42 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import Pipeline
 
+from .dicom_reading import TAGS_KEY
+from .directives import remove_directives
 from .read_ahead import read_ahead, reading_threads
+from .safety import NOTICE, finding_warnings, image_warnings
 
 _ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
 
 Result = list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class ReadStudy:
+    """A study's views as the model takes them, and each one's DICOM tags."""
+
+    pixels: torch.Tensor
+    tags: list[dict[str, str]]
+
+
 class RadiologyReportPipeline(Pipeline):
     """Writes text for radiology images. For research, with a person checking every output.
 
     ```python
-    pipe("frontal.dcm")  # [{"generated_text": ..., "findings": {name: probability}}]
+    pipe("frontal.dcm")  # [{"generated_text": ..., "findings": {name: probability}, "warnings": [...], ...}]
     pipe([["frontal.dcm", "lateral.png"], "other.png"], batch_size=8)  # one such list for each study
     pipe("frontal.dcm", findings={"Cardiomegaly": True}, num_beams=5)
     ```
 
-    Other keywords go to `generate`. The captioner's `findings` are empty.
+    Treatment directives are taken out and listed in `removed`; `safety=False` gives the text and findings alone,
+    unfiltered. Other keywords go to `generate`. The captioner's `findings` are empty.
     """
 
     _load_processor = True
@@ -66,31 +79,72 @@ class RadiologyReportPipeline(Pipeline):
             kwargs.pop(loader_option, None)
         return {}, kwargs | (generate_kwargs or {}), {}
 
-    def preprocess(self, studies: list[Any]) -> dict[str, torch.Tensor]:
-        return dict(self.processor(images=[row["images"] if isinstance(row, Mapping) else row for row in studies]))
+    def read_study(self, study: Any) -> ReadStudy:
+        study = study["images"] if isinstance(study, Mapping) else study
+        sources, images = list(study) if isinstance(study, list | tuple) else [study], self.processor.image_processor
+        self.processor.check_views(len(sources))
+        views = list(map(images.read, sources))
+        pixels = images.standardize(torch.stack(list(map(images.fit, views))))
+        return ReadStudy(pixels, [view.info.get(TAGS_KEY, {}) for view in views])
 
-    def _forward(self, inputs: dict[str, torch.Tensor], findings: Any = None, **options: Any) -> dict[str, Any]:
+    def preprocess(self, studies: list[Any]) -> dict[str, Any]:
+        read = [study if isinstance(study, ReadStudy) else self.read_study(study) for study in studies]
+        return self.processor.stack_studies([study.pixels for study in read]) | {"tags": [study.tags for study in read]}
+
+    def _forward(
+        self, inputs: dict[str, Any], findings: Any = None, safety: bool = True, **options: Any
+    ) -> dict[str, Any]:
+        tags, pixels, mask = inputs["tags"], inputs["pixel_values"], inputs.get("view_mask")
+        inputs = {name: value for name, value in inputs.items() if name != "tags"}
         if findings is not None:
             if not hasattr(self.model.config, "finding_names"):
                 raise ValueError("this model writes captions and takes no findings")
-            inputs = inputs | {"findings": findings}
+            inputs["findings"] = findings
         encoding = self.model.get_encoder()(**inputs)
         sequences = self.model.generate(encoder_outputs=encoding, **(options | {"return_dict_in_generate": False}))
+        features = encoding.region_features if mask is None else encoding.region_features[mask]
+        warnings = None
+        if safety:
+            unlike = inverted = [False] * len(features)
+            if (familiarity := self.model.familiarity) is not None:
+                unlike, inverted = familiarity.judge(
+                    features, familiarity.thumbnails(pixels if mask is None else pixels[mask])
+                )
+            ends = list(itertools.accumulate(map(len, tags), initial=0))
+            warnings = [
+                list(
+                    image_warnings(unlike[start:end], inverted[start:end], own, familiarity.tags if familiarity else {})
+                )
+                for own, (start, end) in zip(tags, itertools.pairwise(ends), strict=True)
+            ]
         return {
-            "sequences": sequences.unflatten(0, (len(encoding.last_hidden_state), -1)),
+            "sequences": sequences.unflatten(0, (len(tags), -1)),
             "probabilities": encoding.finding_probabilities,
+            "states": encoding.get("finding_states"),
+            "features": features,
+            "warnings": warnings,
         }
 
+    def states(self, outputs: dict[str, Any], study: int) -> dict[str, bool]:
+        """Which findings count as present: the label head's decisions, under the caller's."""
+        return self._by_finding(outputs["states"], study)
+
+    def _by_finding(self, rows: torch.Tensor | None, study: int) -> dict[str, Any]:
+        return {} if rows is None else dict(zip(self.model.config.finding_names, rows[study].tolist(), strict=True))
+
     def postprocess(self, outputs: dict[str, Any]) -> list[Result]:
-        results = []
-        for index, candidates in enumerate(outputs["sequences"]):
-            findings = {}
-            if outputs["probabilities"] is not None:
-                probabilities = outputs["probabilities"][index].tolist()
-                findings = dict(zip(self.model.config.finding_names, probabilities, strict=True))
-            texts = self.processor.batch_decode(candidates)
-            results.append([{"generated_text": text, "findings": dict(findings)} for text in texts])
-        return results
+        return [
+            [self._result(text, outputs, study) for text in self.processor.batch_decode(candidates)]
+            for study, candidates in enumerate(outputs["sequences"])
+        ]
+
+    def _result(self, text: str, outputs: dict[str, Any], study: int) -> dict[str, Any]:
+        result = {"generated_text": text, "findings": self._by_finding(outputs["probabilities"], study)}
+        if outputs["warnings"] is None:
+            return result
+        text, removed = remove_directives(text)
+        warnings = [*outputs["warnings"][study], *finding_warnings(text, self.states(outputs, study))]
+        return result | {"generated_text": text, "warnings": warnings, "removed": removed, "notice": NOTICE}
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)

@@ -16,7 +16,12 @@ _SPACING = [
     (re.compile(r" (?=[.,;:?!%)\]\u00b0])|(?<=[(\[]) "), ""),
     (re.compile(r"\(\)|^[.,;: ]+"), ""),
 ]
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\bvs\.)(?<!\bfig\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+", re.IGNORECASE)
 _SENTENCE_START = re.compile(rf"(?:^|(?<=[.?!] )(?<!\b\w\. )(?<!\bvs\. )(?<!\bfig\. )){WORD}")
+
+
+def split_sentences(text: str) -> list[str]:
+    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
 
 
 def learn_casing(texts: Iterable[str], min_count: int = 2) -> dict[str, str]:

@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .dataset_scripts import load_dataset
+    from .inference.explanations import explain
     from .inference.loading import load_pipeline
 
-__all__ = ["load_dataset", "load_pipeline"]
+__all__ = ["explain", "load_dataset", "load_pipeline"]
 
-_HOMES = {"load_dataset": ".dataset_scripts", "load_pipeline": ".inference.loading"}
+_HOMES = {
+    "explain": ".inference.explanations",
+    "load_dataset": ".dataset_scripts",
+    "load_pipeline": ".inference.loading",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,6 @@
 import copy
 import io
 
-import numpy as np
 import pytest
 import torch
 from helpers import draw, encoded, epochs_of, random_inputs, report, run_python, tiny_model, train_command, train_tiny
@@ -138,7 +137,7 @@ def test_the_dtype_is_the_one_asked_for(kind, trained, tmp_path, capsys):
 def test_a_jpeg_decoded_at_reduced_size_gives_nearly_the_same_pixels(mode):
     content = encoded(draw(True, True).resize((2100, 2600), Image.Resampling.BICUBIC), format="JPEG", quality=95)
     images = RadscribeImageProcessor(mode)
-    assert np.abs(images.load(content) - images.load(Image.open(io.BytesIO(content)))).mean() < 1 / 255
+    assert (images.load(content) - images.load(Image.open(io.BytesIO(content)))).abs().mean() < 1 / 255
 
 
 def test_reading_ahead_keeps_the_order_and_stays_near():

@@ -55,7 +55,7 @@ def test_adcnet_mimic_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys):
     assert {name for name in repo["files"] if not name.endswith(".py")} == {
         *("README.md", "config.json", "generation_config.json", "model.safetensors", "processor_config.json"),
         *("tokenizer.json", "tokenizer_config.json", "recipe.yaml", "training.json", "requirements.txt"),
-        "example-1.png",
+        *("example-1.png", "familiarity.safetensors"),
     }
     others = [
         content for name, content in repo["files"].items() if name != "README.md"
@@ -134,6 +134,20 @@ def test_a_failed_upload_never_stops_training_and_can_be_repeated(hub, drawn_dat
     assert main(["publish", "./run", "me/run"]) == 0
     assert hub.repos["me/run"]["files"]["model.safetensors"] == Path("run/model.safetensors").read_bytes()
     assert yaml.safe_load(hub.repos["me/run"]["files"]["recipe.yaml"])["training"]["epochs"] == 2
+
+
+def test_a_space_goes_up_beside_its_model(hub, trained):
+    for more, private in (([], True), (["--public"], False)):
+        assert main(["publish", str(trained["adcnet"]), "org/chest", "--space", *more]) == 0
+        assert hub.repos["spaces/org/chest"]["private"] == hub.repos["org/chest"]["private"] == private
+    space = hub.repos["spaces/org/chest"]
+    assert card_of(hub.repos["org/chest"]).text.count(f"({hub.url}/spaces/org/chest)") == 1
+    assert {"app.py", "radscribe/app/workbench.py", "model/model.safetensors"} <= space["files"].keys()
+    assert not any("starters/chest" in name or "checkpoints" in name for name in space["files"])
+    needs = space["files"]["requirements.txt"].decode()
+    assert (
+        card_of(space).data.sdk == "gradio" and "gradio" in needs and "radscribe" not in needs and "pytest" not in needs
+    )
 
 
 def test_the_handler_takes_content_and_refuses_paths_and_urls(kind, trained, hub):

@@ -43,7 +43,7 @@ def test_the_travelling_folders_are_flat_with_unique_names():
 
 @pytest.mark.parametrize("path", TRAVELLING, ids=lambda path: path.name)
 def test_travelling_code_imports_siblings_and_required_libraries_only(path):
-    required = {"PIL", "huggingface_hub", "numpy", "tokenizers", "torch", "torchvision", "transformers"}
+    required = {"PIL", "huggingface_hub", "numpy", "safetensors", "tokenizers", "torch", "torchvision", "transformers"}
     assert set(get_imports(path)) <= required | sys.stdlib_module_names  # it passes over imports inside `try`
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.level:

@@ -10,6 +10,7 @@ from .options import (
     CACHE_HELP,
     DATASETS,
     add_data_options,
+    add_device_options,
     add_publishing_options,
     add_running_options,
     add_scoring_options,
@@ -40,7 +41,30 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(generate, "study", action="store_true", help="read all the images as the views of one study")
     option(generate, "manifest", type=Path, metavar="FILE", help="CSV or JSON Lines with the columns id and images")
     option(generate, "json", action="store_true", help="print one JSON object per study")
+    option(generate, "no_safety", action="store_true", help="print the unfiltered text, without warnings")
     add_running_options(generate)
+
+    explain = command("explain", "Show where the model looked for each word, sentence and finding.", epilog=NOTICE)
+    explain.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    explain.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, or a folder")
+    option(explain, "study", action="store_true", help="read all the images as the views of one study")
+    option(explain, "output", type=Path, metavar="FILE", help="an .html page or a .png sheet")
+    option(explain, "beside", metavar="MODEL", help="show a second model beside the first")
+    option(
+        explain, "boxes", type=Path, metavar="FILE", help="score the maps against image, target, x, y, width, height"
+    )
+    option(explain, "json", action="store_true", help="print the scores of --boxes as JSON")
+    add_device_options(explain)
+
+    app = command("app", "Review studies and evaluation runs in a browser.", epilog=NOTICE)
+    app.add_argument("model", metavar="MODEL", nargs="?", default="chest-small", help=_MODEL_HELP)
+    option(
+        app, "run", action="append", type=Path, metavar="DIR", help="a scored run to browse (default: those in runs/)"
+    )
+    option(app, "host", default="127.0.0.1", help="default: %(default)s")
+    option(app, "port", type=positive, metavar="N", help="default: 7860, or the next free one")
+    option(app, "max_upload_mb", type=positive, default=100, metavar="N", help="for each file (default: 100)")
+    add_device_options(app)
 
     train = command(
         "train",
@@ -123,10 +147,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     export = command("export", "Write a complete Hub folder, which loads without radscribe.")
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+    option(export, "space", action="store_true", help="write a Gradio Space's folder, with the model inside")
 
     publish = command("publish", "Upload a model to the Hub, with its card and an endpoint handler.")
     publish.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     publish.add_argument("repo_id", metavar="REPO_ID", help="such as org/adcnet-mimic")
+    option(publish, "space", action="store_true", help="also upload the app as a Space of the same name")
     add_publishing_options(publish)
 
     overrides: dict[str, str] = {}
@@ -140,6 +166,15 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         arguments.paths += map(Path, rest)  # argparse leaves the paths that follow an option
         if bool(arguments.paths) == bool(arguments.manifest) or (arguments.study and arguments.manifest):
             generate.error("give either image paths (with or without --study), or --manifest")
+    elif arguments.command == "explain" and not any(word.startswith("-") for word in rest):
+        arguments.paths += map(Path, rest)
+        is_page = arguments.output and arguments.output.suffix.lower() in (".html", ".htm", ".png")
+        if (
+            (arguments.paths or arguments.output or arguments.beside)
+            if arguments.boxes
+            else not (arguments.paths and is_page)
+        ):
+            explain.error("give either image paths and --output FILE.html or FILE.png, or --boxes alone")
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     elif arguments.command == "score":

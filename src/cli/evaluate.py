@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             cases.append(make_case(study, record["text"], record["findings"]))
     if errors:  # scores on part of a split would look like scores on all of it
-        save_predictions(folder, cases)
+        save_predictions(folder, cases, studies)
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored; the rest are in {folder}. {errors[0]}")
     facts = {"model": {"name": arguments.model, "max_views": views, "prompt": arguments.prompt}}
     if model_type_of(arguments.model) in FAMILIES:
@@ -77,7 +77,7 @@ def _describe(
         return caption_with_stock_model(source, files, arguments.prompt, device), views
     if arguments.prompt:
         raise ValueError("--prompt applies to stock captioning models only")
-    return describe_studies(load_for_running(arguments), files, arguments.batch_size), views
+    return describe_studies(load_for_running(arguments), files, arguments.batch_size, safety=False), views
 
 
 def _training_data(model: str) -> dict[str, Any]:

@@ -3,9 +3,13 @@
 import argparse
 
 from radscribe.hub.export import export_model
+from radscribe.hub.spaces import write_space
 
 
 def run(arguments: argparse.Namespace) -> int:
-    export_model(arguments.model, arguments.folder)
+    if arguments.space:
+        write_space(arguments.model, arguments.folder, arguments.folder.resolve().name)
+    else:
+        export_model(arguments.model, arguments.folder)
     print(arguments.folder)
     return 0

@@ -29,15 +29,19 @@ def run(arguments: argparse.Namespace) -> int:
         studies = find_studies(arguments.paths, group=model_type_of(arguments.model) == "adcnet")
     pipeline = load_for_running(arguments)
     print(NOTICE, file=sys.stderr)
-    return print_studies(pipeline, studies, arguments.batch_size, arguments.json)
+    return print_studies(pipeline, studies, arguments.batch_size, arguments.json, not arguments.no_safety)
 
 
 def print_studies(
-    pipeline: RadiologyReportPipeline, studies: Iterable[tuple[str, Sequence[Path]]], batch_size: int, as_json: bool
+    pipeline: RadiologyReportPipeline,
+    studies: Iterable[tuple[str, Sequence[Path]]],
+    batch_size: int,
+    as_json: bool,
+    safety: bool = True,
 ) -> int:
     """Print each result as it comes. Returns the exit status: 1 if any study failed."""
     status = 0
-    for record in describe_studies(pipeline, studies, batch_size):
+    for record in describe_studies(pipeline, studies, batch_size, safety):
         if as_json:
             print(json.dumps(record), flush=True)
         if "error" in record:
@@ -55,12 +59,14 @@ def _readable(record: dict[str, Any], thresholds: dict[str, float]) -> str:
         scores = {name: score for name, score in record["findings"].items() if name != NO_FINDING}
         flagged = [f"{name} {score:.2f}" for name, score in scores.items() if score >= thresholds[name]]
         lines.append(f"  Labels above their thresholds: {', '.join(flagged) or 'none'}")
+    lines += [f"  Warning: {warning}" for warning in record.get("warnings", [])]
+    lines += [f"  Removed as a directive: {text}" for text in record.get("removed", [])]
     return "\n".join(lines) + "\n"
 
 
-def load_for_running(arguments: argparse.Namespace) -> RadiologyReportPipeline:
+def load_for_running(arguments: argparse.Namespace, model: str | None = None) -> RadiologyReportPipeline:
     device = check_device(arguments.device)
-    return load_pipeline(arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))
+    return load_pipeline(model or arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))
 
 
 def check_device(name: str | None) -> torch.device:

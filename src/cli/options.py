@@ -10,6 +10,10 @@ CACHE_HELP = "for tower features (default: ~/.cache/radscribe)"
 
 def add_running_options(parser: argparse.ArgumentParser) -> None:
     option(parser, "batch_size", type=positive, default=8, metavar="N", help="studies per batch (default: 8)")
+    add_device_options(parser)
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
     option(parser, "device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
     formats = ["auto", "float32", "bfloat16", "float16"]
     option(parser, "dtype", choices=formats, default="auto", help="default: bfloat16 where the hardware has it")

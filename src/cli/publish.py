@@ -10,5 +10,5 @@ def destination(arguments: argparse.Namespace, repo_id: str) -> Destination:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(publish(arguments.model, destination(arguments, arguments.repo_id)))
+    print(publish(arguments.model, destination(arguments, arguments.repo_id), arguments.space))
     return 0

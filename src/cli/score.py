@@ -65,7 +65,7 @@ def report(
 ) -> dict[str, Any]:
     """Score, save and print. The predictions are saved first, so that a failure in scoring loses nothing."""
     if folder:
-        save_predictions(folder, cases)
+        save_predictions(folder, cases, studies)
     are_figures = bool(studies) and studies[0].get("views") == ["figure"]
     settings = Settings(
         protocol=arguments.protocol,

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,15 @@ class Run:
     statistics: Statistics
 
 
-def save_predictions(folder: Path, cases: Sequence[Case]) -> None:
-    """In the form that `radscribe score` reads."""
+def save_predictions(folder: Path, cases: Sequence[Case], studies: Sequence[Mapping[str, Any]]) -> None:
+    """In the form that `radscribe score` reads, with the paths of the `studies`' images for the app."""
+    images = {study["id"]: study.get("images") for study in studies}
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / PREDICTIONS_FILE).open("w", encoding="utf-8") as file:
         for case in cases:
             row = {"id": case.id, "prediction": case.prediction, "reference": case.reference, "group": case.group}
-            file.write(json.dumps(row | ({"findings": case.findings} if case.findings else {})) + "\n")
+            known = {"findings": case.findings, "images": images.get(case.id)}
+            file.write(json.dumps(row | {name: value for name, value in known.items() if value}) + "\n")
 
 
 def save_results(folder: Path, scored: Scored, result: dict[str, Any]) -> None:

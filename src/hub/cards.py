@@ -62,11 +62,14 @@ def with_scores(text: str, name: str, run: Entry | None, evaluations: Sequence[E
     return str(card.content)
 
 
-def for_repository(text: str, repo_id: str, endpoint: str, examples: dict[str, str]) -> str:
+def for_repository(text: str, repo_id: str, endpoint: str, examples: dict[str, str], has_space: bool = False) -> str:
     """The card under its Hub name. The hosted widget cannot run this code, so the examples carry their outputs."""
     card: Any = ModelCard(re.sub(r'(?<=pipeline\("radiology-report", model=")[^"]*', repo_id, text))
     name = repo_id.rpartition("/")[2]
     card.text = re.sub(r"\A(\s*# )\S+$", rf"\g<1>{name}", card.text, flags=re.MULTILINE)
+    if has_space and (link := f"[Try it in its Space]({endpoint}/spaces/{repo_id}).") not in card.text:
+        before, heading, after = card.text.partition("\n## ")
+        card.text = f"{before}\n{link}\n{heading}{after}"
     if card.data.model_name:
         card.data.model_name = name
     widget = [entry for entry in card.data.pop("widget", None) or [] if "/main/example-" not in entry.get("src", "")]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import radscribe.modeling
 import radscribe.processing
+from radscribe.modeling.familiarity import FAMILIARITY_FILE
 
 CARD_FILE = "README.md"
 RECIPE_FILE = "recipe.yaml"
@@ -33,7 +34,7 @@ def model_files(folder: Path) -> list[Path]:
     packages = (Path(package.__file__ or "").parent for package in (radscribe.modeling, radscribe.processing))
     code = [file.name for package in packages for file in package.glob("[!_]*.py")]
     names = [*SETTINGS_FILES, *code, "handler.py", "requirements.txt", CARD_FILE, RECIPE_FILE, RUN_FILE]
-    names += [EVALUATIONS_FILE, "model.safetensors", "model.safetensors.index.json"]
+    names += [EVALUATIONS_FILE, FAMILIARITY_FILE, "model.safetensors", "model.safetensors.index.json"]
     return [*(folder / name for name in names if (folder / name).is_file()), *folder.glob("model-*-of-*.safetensors")]
 
 

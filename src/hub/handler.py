@@ -11,8 +11,6 @@ from typing import Any
 from PIL import Image
 from transformers import pipeline
 
-NOTICE = "For research only: a qualified person must check every output against the image."
-
 _MOST_VIEWS = 8
 _LIMITS = {"num_beams": 8, "max_new_tokens": 256}
 
@@ -33,7 +31,7 @@ class EndpointHandler:
         if len(views) > _MOST_VIEWS:
             raise ValueError(f"a study may have up to {_MOST_VIEWS} views")
         (results,) = self.pipeline([list(map(_content, views))], **_checked(request.get("parameters") or {}))
-        return [result | {"notice": NOTICE} for result in results]
+        return list(results)
 
 
 def _content(view: Any) -> bytes | Image.Image:

@@ -10,6 +10,7 @@ from huggingface_hub import model_info
 from safetensors.torch import save_file
 
 from radscribe.inference.loading import load_pipeline
+from radscribe.modeling.familiarity import FAMILIARITY_FILE
 from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.starters import TOWER_FILE, TOWER_PREFIX
 
@@ -42,7 +43,7 @@ def pack_starter(run_dir: Path, folder: Path) -> None:
         )
         card = render_card(folder.name, model.config.model_type, folder.name, run, read_evaluations(run_dir))
         (scratch / CARD_FILE).write_text(card, encoding="utf-8")
-        for file in (*SETTINGS_FILES, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE):
+        for file in (*SETTINGS_FILES, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE, FAMILIARITY_FILE):
             if (run_dir / file).exists():
                 (scratch / file).write_bytes((run_dir / file).read_bytes())
 

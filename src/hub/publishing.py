@@ -5,10 +5,11 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import validate_repo_id
@@ -19,6 +20,7 @@ from radscribe.processing import read_image
 from .cards import for_repository
 from .export import export_model
 from .folders import CARD_FILE, model_files
+from .spaces import write_space
 
 Answer = TypeVar("Answer")
 
@@ -48,11 +50,23 @@ class Destination:
     examples: Sequence[Path] = ()
 
 
-def publish(model: str, destination: Destination) -> str:
-    """Upload a starter, a folder or a Hub model, and return the repository's address."""
-    destination, api = open_repository(destination, read_config(model).get("trained_on", [])), HfApi()
+def publish(model: str, destination: Destination, space: bool = False) -> str:
+    """Upload a starter, a folder or a Hub model, and return the repository's address.
+
+    With `space`, the app goes up as a Space of the same name. It holds the weights too, so the same rules apply.
+    """
+    trained_on, api = read_config(model).get("trained_on", []), HfApi()
+    destination = open_repository(destination, trained_on)
+    repo = destination.repo_id
     with tempfile.TemporaryDirectory() as scratch:
-        pipeline = export_model(model, folder := Path(scratch))
+        pipeline = export_model(model, folder := Path(scratch, "model"))
+        if space:
+            write_space(str(folder), space_folder := Path(scratch, "space"), repo)
+            open_repository(destination, trained_on, "space")
+            files = {
+                file.relative_to(space_folder).as_posix(): file for file in space_folder.rglob("*") if file.is_file()
+            }
+            _commit(repo, "space", files, ("radscribe/", "model/"))
         examples = {}
         for number, path in enumerate(destination.examples, start=1):
             image, name = read_image(path), f"example-{number}.png"
@@ -60,13 +74,13 @@ def publish(model: str, destination: Destination) -> str:
             image.info.clear()
             image.save(folder / name)
             examples[name] = pipeline(folder / name)[0]["generated_text"]
-        _upload(folder, destination.repo_id, examples)
-    if destination.public:
-        _ask(destination.repo_id, lambda: api.update_repo_settings(destination.repo_id, private=False))
-    return f"{api.endpoint}/{destination.repo_id}"
+        _upload(folder, repo, examples, space)
+    for kind in ("model", "space")[: 1 + space] if destination.public else ():
+        _ask(repo, partial(api.update_repo_settings, repo, private=False, repo_type=kind))
+    return f"{api.endpoint}/{repo}"
 
 
-def open_repository(destination: Destination, trained_on: Sequence[str]) -> Destination:
+def open_repository(destination: Destination, trained_on: Sequence[str], kind: str | None = None) -> Destination:
     """Check all that could stop an upload, and create the repository, private. Returns it under its full name."""
     repo, api = destination.repo_id, HfApi()
     validate_repo_id(repo)
@@ -84,38 +98,46 @@ def open_repository(destination: Destination, trained_on: Sequence[str]) -> Dest
         raise HubError(f"{repo}: the token can only read; use one that can write")
     repo = repo if "/" in repo else f"{user['name']}/{repo}"
     try:
-        _ask(repo, lambda: api.create_repo(repo, private=True))
+        _ask(repo, lambda: api.create_repo(repo, private=True, repo_type=kind, space_sdk=kind and "gradio"))
     except HubError as refusal:
         if refusal.status not in (403, 409):  # it may exist, and be writable for someone who cannot create one
             raise
-        _check_existing(api, repo, destination.public, refusal)
+        _check_existing(api, repo, kind, destination.public, refusal)
     return replace(destination, repo_id=repo)
 
 
-def _check_existing(api: HfApi, repo: str, may_be_public: bool, not_created: HubError) -> None:
+def _check_existing(api: HfApi, repo: str, kind: str | None, may_be_public: bool, not_created: HubError) -> None:
     try:
-        _ask(repo, lambda: api.auth_check(repo, write=True))
+        _ask(repo, lambda: api.auth_check(repo, repo_type=kind, write=True))
     except HubError as refusal:
         if not_created.status == 403:
             raise not_created from None
         if refusal.status != 404:  # a Hub of one's own may lack this check
             raise
-    if not _ask(repo, lambda: api.model_info(repo)).private and not may_be_public:
+    if not _ask(repo, lambda: api.repo_info(repo, repo_type=kind)).private and not may_be_public:
         raise ValueError(f"{repo}: the repository is public; pass --public to upload to it")
 
 
-def _upload(folder: Path, repo: str, examples: dict[str, str]) -> None:
-    """One commit, so that the repository is never half of two models. `examples` are file names and their text."""
-    api, card = HfApi(), (folder / CARD_FILE).read_text(encoding="utf-8")
-    files: dict[str, Path | bytes] = {file.name: file for file in model_files(folder)}
-    files |= {name: folder / name for name in examples}
-    files[CARD_FILE] = for_repository(card, repo, api.endpoint, examples).encode()
-    present = [file.rfilename for file in _ask(repo, lambda: api.model_info(repo)).siblings or []]
-    stale = [name for name in present if name not in files and name.startswith(("example-", "evaluations.", "model-0"))]
+def _upload(folder: Path, repo: str, examples: dict[str, str], has_space: bool = False) -> None:
+    """`examples` are file names and their text."""
+    card = for_repository((folder / CARD_FILE).read_text(encoding="utf-8"), repo, HfApi().endpoint, examples, has_space)
+    files = {file.name: file for file in model_files(folder)} | {name: folder / name for name in examples}
+    _commit(repo, None, {**files, CARD_FILE: card.encode()}, ("example-", "evaluations.", "model-0"))
+
+
+def _commit(repo: str, kind: str | None, files: Mapping[str, Path | bytes], own_names: tuple[str, ...]) -> None:
+    """One commit, so that the repository is never half of two models. Older files that start as `own_names` go."""
+    api = HfApi()
+    listing: Any = _ask(repo, lambda: api.repo_info(repo, repo_type=kind))
+    present = [file.rfilename for file in listing.siblings or []]
+    stale = [name for name in present if name not in files and name.startswith(own_names)]
 
     def commit() -> None:
-        changes = [CommitOperationAdd(name, content) for name, content in files.items()]
-        api.create_commit(repo, [*changes, *map(CommitOperationDelete, stale)], commit_message="Upload with radscribe")
+        changes: list[Any] = [
+            *(CommitOperationAdd(*file) for file in files.items()),
+            *map(CommitOperationDelete, stale),
+        ]
+        api.create_commit(repo, changes, repo_type=kind, commit_message="Upload with radscribe")
 
     _ask(repo, commit)
 

@@ -27,8 +27,14 @@ def word_maps(model: PreTrainedModel, encoding: Any, sequences: Tensor) -> Tenso
     return (weights / weights.sum(-1, keepdim=True)).unflatten(-1, (-1, grid, grid))
 
 
-def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
-    """The image in grey under `heat`, which runs from 0 to 1 and is stretched over all of it."""
-    levels = Image.fromarray(np.uint8(255 * heat.clip(0, 1))).resize(image.size, Image.Resampling.BICUBIC)
+def heat_layer(heat: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """`heat`, from 0 to 1, as colours that are clear where it is 0."""
+    levels = Image.fromarray((255 * heat.clip(0, 1)).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
     colours = ImageOps.colorize(levels, "#7a0177", "#ffe135", "#f4511e")
-    return Image.composite(colours, image.convert("L").convert("RGB"), levels.point(lambda level: int(0.6 * level)))
+    colours.putalpha(levels.point(lambda level: int(0.6 * level)))
+    return colours
+
+
+def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
+    """The image in grey under `heat`, which is stretched over all of it."""
+    return Image.alpha_composite(image.convert("L").convert("RGBA"), heat_layer(heat, image.size)).convert("RGB")

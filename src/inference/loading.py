@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
 
+from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
 from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.processing import RadiologyReportPipeline
 from radscribe.registration import FAMILIES, TASK
@@ -85,10 +86,13 @@ def _load_starter(folder: Path, dtype: torch.dtype | None) -> PreTrainedModel:
     for name, tensor in fetch_model(tower["name"], tower["revision"], tower.get("layers")).state_dict().items():
         weights[TOWER_PREFIX + name] = tensor
     config = AutoConfig.from_pretrained(folder)
-    return FAMILIES[config.model_type][1].from_pretrained(
+    model = FAMILIES[config.model_type][1].from_pretrained(
         None,
         config=config,
         state_dict=weights,
         dtype=dtype or torch.float32,
         generation_config=GenerationConfig.from_pretrained(folder),
     )
+    if config.has_familiarity:
+        model.familiarity = Familiarity.load(folder / FAMILIARITY_FILE)
+    return model

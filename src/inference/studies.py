@@ -5,32 +5,32 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from radscribe.processing import RadiologyReportPipeline
+from radscribe.processing.pipeline_radscribe import ReadStudy
 from radscribe.processing.read_ahead import read_ahead, reading_threads
 
 
 def describe_studies(
-    pipeline: RadiologyReportPipeline, studies: Iterable[tuple[str, Sequence[Path]]], batch_size: int
+    pipeline: RadiologyReportPipeline,
+    studies: Iterable[tuple[str, Sequence[Path]]],
+    batch_size: int,
+    safety: bool = True,
 ) -> Iterator[dict[str, Any]]:
-    """For each id and its files, in order: `{"id", "text", "findings"}` or `{"id", "error"}`."""
-    processor = pipeline.processor
+    """For each id and its files, in order: the pipeline's result under `id` and `text`, or `{"id", "error"}`."""
 
-    def read(study: tuple[str, Sequence[Path]]) -> tuple[dict[str, Any], Tensor | None]:
-        study_id, paths = study
+    def read(study: tuple[str, Sequence[Path]]) -> tuple[str, ReadStudy | ValueError]:
         try:
-            processor.check_views(len(paths))
-            return {"id": study_id}, processor.image_processor(list(paths))["pixel_values"]
+            return study[0], pipeline.read_study(list(study[1]))
         except ValueError as error:
-            return {"id": study_id, "error": str(error)}, None
+            return study[0], error
 
     loaded = read_ahead(read, studies, reading_threads(pipeline.device), ahead=2 * batch_size)
     while batch := list(itertools.islice(loaded, batch_size)):
-        if readable := [(record, pixels) for record, pixels in batch if pixels is not None]:
-            results = pipeline.postprocess(
-                pipeline.forward(processor.stack_studies([pixels for _, pixels in readable]))
-            )
-            for (record, _), (best, *_) in zip(readable, results, strict=True):
-                record |= {"text": best["generated_text"], "findings": best["findings"]}
-        yield from (record for record, _ in batch)
+        readable = [study for _, study in batch if isinstance(study, ReadStudy)]
+        results = iter(pipeline(readable, batch_size=batch_size, safety=safety))
+        for study_id, study in batch:
+            if isinstance(study, ValueError):
+                yield {"id": study_id, "error": str(study)}
+            else:
+                best = next(results)[0]
+                yield {"id": study_id, "text": best.pop("generated_text"), **best}

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from radscribe.processing.finding_labeller import PATHOLOGIES, label_report
+from radscribe.processing.prose import split_sentences
 from radscribe.processing.text_cleaning import REDACTED
 
 _LEAST_SENTENCES = 8
@@ -19,10 +20,6 @@ _ALL_CLEAR = re.compile(r"^(?!.*\b(?:otherwise|left|right|remain\w*)\b).*\bclear
 _COMPARES = re.compile(
     r"\b(?:stable|unchanged|prior|previous\w*|interval|again|persist\w+|new|since|compar\w+)\b", re.I
 )
-
-
-def sentences(text: str) -> list[str]:
-    return [sentence for sentence in re.split(r"(?<=[.?!]) +", text.strip()) if sentence]
 
 
 @functools.lru_cache(maxsize=100_000)
@@ -39,7 +36,7 @@ def rules_out(sentence: str) -> frozenset[str]:
 
 
 def stated_in(text: str) -> frozenset[str]:
-    return frozenset().union(*(claims(sentence)[0] for sentence in sentences(text)))
+    return frozenset().union(*(claims(sentence)[0] for sentence in split_sentences(text)))
 
 
 class FindingEditor:
@@ -52,7 +49,7 @@ class FindingEditor:
         for text in texts:
             for name in stated_in(text) & found.keys():
                 self.cases[name] += 1
-            for sentence in sentences(text):
+            for sentence in split_sentences(text):
                 if len(stated := claims(sentence)[0]) == 1 and not (
                     REDACTED.search(sentence) or _COMPARES.search(sentence)
                 ):
@@ -74,7 +71,7 @@ class FindingEditor:
         """One to three findings change. Common ones are chosen more often."""
         names = list(self.borrowed)
         chosen = rng.choices(names, [self.cases[name] ** 0.5 for name in names], k=rng.choice([1, 1, 2, 3]))
-        parts = sentences(text)
+        parts = split_sentences(text)
         for name in dict.fromkeys(chosen):
             if any(name in claims(part)[0] for part in parts):
                 parts = [part for part in parts if name not in claims(part)[0]] or parts

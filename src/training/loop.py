@@ -13,6 +13,7 @@ from radscribe.hub.publishing import Destination, Uploader
 
 from .attention_samples import AttentionSamples
 from .checkpoints import Progress, latest_checkpoint, restore_optimizer, save_checkpoint
+from .familiar_images import fit_familiarity
 from .monitoring import Monitor, require_trackers
 from .preparation import Prepared, lineage, prepare_run
 from .processes import StoppedError, StopSignal, start_processes, together
@@ -167,6 +168,9 @@ class Run:
                 saved = self.folder.best()
                 if saved is None or self._best([saved, record]) is record:
                     prepared = self.prepared
+                    if prepared.model.familiarity is None or not self.folder.recipe.model.freeze_tower:
+                        data = prepared.training, prepared.validation
+                        prepared.model.familiarity = fit_familiarity(prepared.model, *data, self.settings.num_workers)
                     self.folder.save_best(prepared.model, prepared.training.processor, prepared.facts, record)
                     if self.uploader:
                         self.uploader.offer()

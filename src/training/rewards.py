@@ -8,9 +8,10 @@ import numpy as np
 from radscribe.dataset_scripts.modality import modality_of
 from radscribe.evaluation.protocols import Protocol
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores, ngrams
+from radscribe.processing.prose import split_sentences
 from radscribe.processing.tokenization_radscribe import split_words
 
-from .finding_edits import claims, rules_out, sentences
+from .finding_edits import claims, rules_out
 from .recipe import SelfCriticalSection
 
 _BACKGROUND_TEXTS = 20
@@ -53,7 +54,7 @@ class Rewards:
 
 def finding_faults(text: str, findings: Mapping[str, bool]) -> float:
     """One for each finding missed, invented, or both stated and ruled out. A quarter for saying one thing twice."""
-    parts = sentences(text)
+    parts = split_sentences(text)
     stated = Counter(name for part in parts for name in claims(part)[0])
     denied = Counter(name for part in parts for name in claims(part)[1])
     contradicted = stated.keys() & {name for part in parts for name in rules_out(part)}
@@ -69,4 +70,4 @@ def repeated_words(text: str) -> int:
 
 def _phrases(text: str) -> set[tuple[str, ...]]:
     """Runs of three words within a sentence, its start and end included."""
-    return {phrase for part in sentences(text) for phrase in ngrams(["^", *split_words(part), "$"], 3)}
+    return {phrase for part in split_sentences(text) for phrase in ngrams(["^", *split_words(part), "$"], 3)}

@@ -32,7 +32,9 @@ class SelfCritical:
         """`policy`, the usual `text` loss, and the samples' mean `reward`."""
         wrapped.eval()
         config, count, labels = self.model.config, self.settings.samples, batch["labels"]
-        inputs = {name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch}
+        inputs: Batch = {
+            name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch
+        }
         told: list[dict[str, bool]] = [{} for _ in labels]
         if getattr(config, "use_acff", False):
             inputs["findings"] = overrule(

@@ -24,8 +24,9 @@ images:
 text:
   max_tokens: 64
 training:
-  epochs: 9
+  epochs: 8
   batch_size: 32
+  group_by_length: true
   learning_rate: 7e-4
   weight_decay: 0.05
   schedule: cosine
@@ -33,9 +34,15 @@ training:
   max_grad_norm: 1.0
   mixed_precision: auto
   cache_features: true
-  best_by: text_loss
+  best_by: [rouge1, cider]
+self_critical:
+  extra_epochs: 2
+  peak_rate: 1e-4
+  samples: 4
+  protocol: imageclef
+  neighbours: 4
+  rewards: {rouge1: 1.0, cider: 0.4, modality: 0.1, fluency: 0.01, repetition: 0.05}
 generation:
-  num_beams: 4
-  length_penalty: 1.2
+  num_beams: 3
+  length_penalty: 1.0
   no_repeat_ngram_size: 2
-  repetition_penalty: 1.3

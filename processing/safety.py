@@ -1,0 +1,41 @@
+"""The notice and the warnings that go with a model's text."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from .finding_labeller import PATHOLOGIES, label_report
+
+NOTICE = "For research only: a qualified person must check every output against the image."
+
+_SAYS_NOTHING = ("", "OT", "SC")  # "other" and "secondary capture"
+_TAG_NAMES = {"Modality": "modality", "BodyPartExamined": "body part"}
+
+
+def image_warnings(
+    unlike: Sequence[bool],
+    inverted: Sequence[bool],
+    tags: Sequence[Mapping[str, str]],
+    meant_for: Mapping[str, Sequence[str]],
+) -> Iterator[str]:
+    """The first three arguments have an entry per view."""
+    for number, (is_unlike, is_inverted, own) in enumerate(zip(unlike, inverted, tags, strict=True), start=1):
+        image = f"View {number}" if len(tags) > 1 else "The image"
+        if is_unlike:
+            yield f"{image} is unlike those that the model was trained on, so the text may mean nothing."
+        if is_inverted:
+            yield f"{image} looks inverted: the model expects bone to be bright."
+        for keyword, known in meant_for.items():
+            value = own.get(keyword, "")
+            if value not in _SAYS_NOTHING and not any(name in value for name in known):
+                stated = value if re.fullmatch(r"[A-Z_ ]{1,16}", value) else "another"  # free text could name anyone
+                yield f"{image} has the DICOM {_TAG_NAMES[keyword]} {stated}, which the model was not trained on."
+
+
+def finding_warnings(text: str, states: Mapping[str, bool]) -> Iterator[str]:
+    """`states` are the findings that the decoder was told of."""
+    labels = label_report(text)
+    stated = {name: labels[name].state in ("present", "uncertain") for name in states if name in PATHOLOGIES}
+    if missed := [name for name, is_stated in stated.items() if states[name] and not is_stated]:
+        yield f"The text and the findings disagree. Flagged, but not in the text: {', '.join(missed)}."
+    if unbacked := [name for name, is_stated in stated.items() if is_stated and not states[name]]:
+        yield f"The text and the findings disagree. In the text, but not flagged: {', '.join(unbacked)}."

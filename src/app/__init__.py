@@ -1,0 +1,1 @@
+"""What a person reviews in: explanation pages and the Gradio workbench."""

@@ -1,0 +1,68 @@
+"""How well a model's maps point at boxes that a person drew."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from radscribe.dataset_scripts.manifest import locate_image
+from radscribe.dataset_scripts.tables import Row, read_table
+from radscribe.inference.explanations import explain
+from radscribe.processing import RadiologyReportPipeline
+
+_SIDES = ("x", "y", "width", "height")
+_HOT = 0.5  # of the map's peak
+
+
+def score_boxes(pipeline: RadiologyReportPipeline, path: Path) -> dict[str, Any]:
+    """The pointing game, and the IoU of the map's upper half. Boxes with one image and target count as one.
+
+    A target that is no finding and is not in the text has no map: it scores 0, and is counted.
+    """
+    wanted: defaultdict[Path, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in read_table(path, ["image", "target", *_SIDES]).rows:
+        _box(row)
+        wanted[locate_image(path.parent, str(row["image"]))][str(row["target"]).strip()].append(row)
+    if not wanted:
+        raise ValueError(f"{path}: it lists no box")
+
+    cases: list[dict[str, Any]] = []
+    for image, targets in wanted.items():
+        explanation = explain(pipeline, image)
+        for target, rows in targets.items():
+            inside, regions = _mask(rows, explanation.images[0].size), explanation.map_of(target)
+            heat = np.zeros(inside.shape) if regions is None else explanation.heatmap(regions)
+            hot = heat > _HOT * heat.max()
+            hit = bool(hot.any() and inside.flat[heat.argmax()])
+            scores = {
+                "hit": hit,
+                "iou": float((hot & inside).sum() / (hot | inside).sum()),
+                "chance": float(inside.mean()),
+            }
+            cases.append({"image": str(image), "target": target, "has_map": regions is not None, **scores})
+    means = {
+        name: float(np.mean([case[key] for case in cases]))
+        for name, key in (("pointing_game", "hit"), ("iou", "iou"), ("chance", "chance"))
+    }
+    return means | {"without_map": sum(not case["has_map"] for case in cases), "cases": cases}
+
+
+def _box(row: Row) -> list[float]:
+    try:
+        box = [float(row[side]) for side in _SIDES]
+    except (TypeError, ValueError):
+        box = []
+    if not (box and np.isfinite(box).all() and min(box[:2]) >= 0 and min(box[2:]) > 1):
+        raise ValueError(f"{row.place}: x, y, width and height must be pixels from the top left, written as 12.5")
+    return box
+
+
+def _mask(rows: list[Row], size: tuple[int, int]) -> np.ndarray:
+    inside = np.zeros(size[::-1], dtype=bool)
+    for row in rows:
+        x, y, width, height = _box(row)
+        if x + width > size[0] + 1 or y + height > size[1] + 1:
+            raise ValueError(f"{row.place}: the box leaves the image, which has {size[0]} x {size[1]} pixels")
+        inside[round(y) : round(y + height), round(x) : round(x + width)] = True
+    return inside
