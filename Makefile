@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 	$(BIN)/radscribe demo
 
 test: lint types
-	$(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)

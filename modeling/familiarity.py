@@ -19,7 +19,7 @@ _DIRECTIONS = 96
 _THUMBNAIL = 8
 _FLOOR = 1e-6
 _QUANTILE = 0.99
-_MARGIN = 1.5  # images from another hospital lie beyond the validation images, and are still worth reading
+_MARGIN = 1.35  # images from another hospital lie beyond the validation images, and are still worth reading
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _DIRECTIVE = re.compile(
     "|".join(
         [
             r"\b(?:recommend|advis)(?:s|e|es|ed|able|ations?)?\b",
-            r"^(?:please |we |i )?(?:treat|administer|prescribe|refer|admit|intubate|extubate|consult|follow up with)\b",
+            r"^(?:please )?(?:treat|administer|prescribe|refer|admit|intubate|extubate|consult|follow up with)\b",
             rf"^(?:please |we |i |would )*{_ACTS}\b(?! {_AFTER_A_NOUN}\b).*\b{_CARE}\b",
             rf"\b{_MUST} (?:\w+ly |not )?(?:be (?:\w+ly )?{_DONE}|{_ACTS}|undergo|receive)\b",
             rf"\b(?:could|may|can) be (?:\w+ly )?{_DONE}\b",

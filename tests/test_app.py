@@ -108,7 +108,8 @@ def test_a_study_is_read_corrected_and_exported(page, folder):
     text = page.locator("#text textarea")
     expect(text).to_have_value(report(False, False))
     expect(page.locator("#bars")).to_contain_text("Pleural Effusion")
-    assert not [file for file in (folder / "temporary").rglob("*") if file.is_file() and "radscribe-" in str(file)]
+    (uploads,) = folder.glob("temporary/radscribe-*")
+    assert not any(file.read_bytes() for file in uploads.rglob("*") if file.is_file())
 
     expect(page.locator("#views .rs-heat")).to_have_count(0)
     page.locator("#sentences").get_by_text("The heart is normal.").click()

@@ -110,18 +110,13 @@ def test_a_fitted_head_finds_planted_findings_and_the_text_obeys_the_caller(froz
 
 def test_the_self_critical_stage_raises_its_reward(kind, drawn_data, tmp_path):
     recipe = tiny_recipe(kind)
-    recipe["training"] |= {"best_by": "rougeL", "max_grad_norm": 1.0, "batch_size": 2}
+    recipe["training"] |= {"epochs": 1, "best_by": "rougeL", "max_grad_norm": 1.0, "batch_size": 2}
     # Without the anchor, nothing but the reward can teach it.
-    recipe["self_critical"] = {
-        "extra_epochs": 8,
-        "peak_rate": 1e-3,
-        "samples": 16,
-        "rewards": {"rougeL": 1},
-        "anchor_weight": 0,
-    }
+    recipe["self_critical"] = {"extra_epochs": 5, "peak_rate": 2e-3, "samples": 16, "anchor_weight": 0}
+    recipe["self_critical"]["rewards"] = {"rougeL": 1}
     train(Recipe.model_validate(recipe), drawn_data[kind], tmp_path)
-    first, *_, last = (epoch["train_losses"] for epoch in epochs_of(tmp_path)[2:])
-    assert last["reward"] > first["reward"] + 0.15 and len(epochs_of(tmp_path)) == 10
+    first, *_, last = (epoch["train_losses"] for epoch in epochs_of(tmp_path)[1:])
+    assert last["reward"] > first["reward"] + 0.15 and len(epochs_of(tmp_path)) == 6
 
 
 def test_the_self_critical_stage_resumes_exactly(frozen, drawn_data, tmp_path):

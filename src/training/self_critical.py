@@ -43,7 +43,9 @@ class SelfCritical:
             rows = (zip(config.finding_names, row, strict=True) for row in inputs["findings"].tolist())
             told = [{name: state for name, state in row if name in PATHOLOGIES} for row in rows]
 
-        drawn = self.model.generate(**inputs, do_sample=True, num_return_sequences=count, **_SAMPLING)[:, 1:]
+        length = min(self.settings.sample_tokens, self.processor.max_text_length)
+        options = _SAMPLING | {"do_sample": True, "num_return_sequences": count, "max_length": 1 + length}
+        drawn, labels = self.model.generate(**inputs, **options)[:, 1:], labels[:, :length]
         texts = iter(self.processor.batch_decode(drawn))
         studies = zip(batch["studies"].tolist(), told, strict=True)
         earned = torch.tensor([[self.rewards(s, next(texts), f) for _ in range(count)] for s, f in studies]).to(
@@ -57,6 +59,10 @@ class SelfCritical:
         targets = pad_sequence(rows_of_tokens, batch_first=True, padding_value=-100)
         earlier = F.pad(targets[:, :-1], (1, 0), value=config.bos_token_id)
         logits = wrapped(**inputs, decoder_input_ids=earlier.masked_fill(earlier < 0, config.pad_token_id)).logits
+        # Samples never hold these tokens. Left in, they would be a free place to put the probability of bad samples.
+        unsampled = logits.new_zeros(count + 1, 1, logits.shape[2])
+        unsampled[:-1, :, self.model.generation_config.suppress_tokens or []] = -torch.inf
+        logits = (logits.unflatten(0, (len(labels), count + 1)) + unsampled).flatten(0, 1)
         surprise = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
         surprise = surprise.view(len(labels), count + 1, -1).sum(2)
         return {

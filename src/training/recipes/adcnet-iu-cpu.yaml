@@ -49,6 +49,7 @@ training:
 self_critical:
   extra_epochs: 3
   peak_rate: 2e-4
+  sample_tokens: 56
   protocol: r2gen
   neighbours: 8
   rewards: {bleu4: 1.0, rougeL: 1.0, cider: 0.1, findings: 0.25, fluency: 0.03}

@@ -39,6 +39,7 @@ self_critical:
   extra_epochs: 2
   peak_rate: 1e-4
   samples: 4
+  sample_tokens: 28
   protocol: imageclef
   neighbours: 4
   rewards: {rouge1: 1.0, cider: 0.4, modality: 0.1, fluency: 0.01, repetition: 0.05}
