@@ -113,6 +113,7 @@ class SelfCriticalSection(Section):
     peak_rate: PositiveFloat = 1e-5
     samples: Annotated[int, Field(ge=2)] = 5
     sample_tokens: PositiveInt = 64
+    temperature: PositiveFloat = 1.0
     rewards: dict[Reward, NonNegativeFloat] = {"cider": 1.0}
     protocol: Literal["plain", "r2gen", "imageclef"] = "plain"
     neighbours: NonNegativeInt = 0

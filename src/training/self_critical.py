@@ -45,6 +45,7 @@ class SelfCritical:
 
         length = min(self.settings.sample_tokens, self.processor.max_text_length)
         options = _SAMPLING | {"do_sample": True, "num_return_sequences": count, "max_length": 1 + length}
+        options["temperature"] = self.settings.temperature
         drawn, labels = self.model.generate(**inputs, **options)[:, 1:], labels[:, :length]
         texts = iter(self.processor.batch_decode(drawn))
         studies = zip(batch["studies"].tolist(), told, strict=True)
@@ -62,7 +63,8 @@ class SelfCritical:
         # Samples never hold these tokens. Left in, they would be a free place to put the probability of bad samples.
         unsampled = logits.new_zeros(count + 1, 1, logits.shape[2])
         unsampled[:-1, :, self.model.generation_config.suppress_tokens or []] = -torch.inf
-        logits = (logits.unflatten(0, (len(labels), count + 1)) + unsampled).flatten(0, 1)
+        temperatures = logits.new_tensor([self.settings.temperature] * count + [1])[:, None, None]
+        logits = (logits.unflatten(0, (len(labels), count + 1)) / temperatures + unsampled).flatten(0, 1)
         surprise = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
         surprise = surprise.view(len(labels), count + 1, -1).sum(2)
         return {

@@ -37,12 +37,13 @@ training:
   best_by: [rouge1, cider]
 self_critical:
   extra_epochs: 2
-  peak_rate: 1e-4
+  peak_rate: 1.5e-4
   samples: 4
-  sample_tokens: 28
+  sample_tokens: 24
+  temperature: 0.65
   protocol: imageclef
-  neighbours: 4
-  rewards: {rouge1: 1.0, cider: 0.4, modality: 0.1, fluency: 0.01, repetition: 0.05}
+  neighbours: 3
+  rewards: {rouge1: 1.0, cider: 0.15, modality: 0.15, fluency: 0.004, repetition: 0.01}
 generation:
   num_beams: 3
   length_penalty: 1.0
