@@ -37,13 +37,14 @@ class Review:
 class Uploads:
     """Takes uploads off the disk. Gradio stores equal files in one place, so each is remembered for a moment."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
         self._recent: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     def take(self, path: str) -> bytes:
         with self._lock:
-            if (file := Path(path)).exists():
+            if (file := Path(path).resolve()).is_relative_to(self._folder) and file.exists():
                 self._recent[path] = file.read_bytes()
                 file.unlink()
                 (timer := threading.Timer(_SECONDS_REMEMBERED, self._recent.pop, [path, None])).daemon = True
@@ -86,8 +87,10 @@ def record(study: Review, text: str, model: str) -> dict[str, Any]:
     }
 
 
-def add_study_tab(pipeline: RadiologyReportPipeline, model: str, examples: Mapping[str, Path]) -> None:
-    config, uploads, state = pipeline.model.config, Uploads(), gr.State()
+def add_study_tab(
+    pipeline: RadiologyReportPipeline, model: str, examples: Mapping[str, Path], upload_folder: Path
+) -> None:
+    config, uploads, state = pipeline.model.config, Uploads(upload_folder), gr.State()
     thresholds = getattr(config, "thresholds", {})
     settable = [name for name in thresholds if name != NO_FINDING and config.use_acff]
 

@@ -79,13 +79,14 @@ class Batcher:
     edits: FindingEditor | None = None
     unreadable: set[str] = field(default_factory=set)
 
-    def batch(self, indices: Sequence[int], seed: int = 0) -> Batch:
+    def batch(self, indices: Sequence[int], seed: int = 0, many_edits: bool = False) -> Batch:
         """A study's random changes depend on `seed` and its index alone. `studies` holds the indices used."""
         used, views, texts = zip(*(self._first_readable(index, seed) for index in indices), strict=True)
         batch = self.processor.stack_studies(views, "pixel_values" if self.features is None else "region_features")
         if self.edits is not None:
             rngs = (random.Random(mixed_seed(seed, index, 1)) for index in used)
-            texts, told = zip(*map(self.edits, map(self.processor.clean_text, texts), rngs), strict=True)
+            pairs = zip(map(self.processor.clean_text, texts), rngs, strict=True)
+            texts, told = zip(*(self.edits(text, rng, many_edits) for text, rng in pairs), strict=True)
             batch["findings"] = torch.tensor(told)
         batch["labels"] = self.processor(text_target=texts)["labels"]
         if self.studies[0].labels is not None:

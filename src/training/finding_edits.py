@@ -60,24 +60,42 @@ class FindingEditor:
                 "finding_edits needs training reports that state some of the model's findings; set it to 0"
             )
 
-    def __call__(self, text: str, rng: random.Random) -> tuple[str, list[float]]:
-        """The text to learn, and each finding in it: 1, 0, or NaN where the study's own label holds."""
+    def __call__(self, text: str, rng: random.Random, many: bool = False) -> tuple[str, list[float]]:
+        """The text to learn, and each finding in it: 1, 0, or NaN where the study's own label holds.
+
+        Up to three findings change, common ones more often. With `many`, more do, as in the sickest patients.
+        """
         if rng.random() >= self.share:
             return text, [math.nan] * len(self.findings)
-        stated = stated_in(text := self._edit(text, rng))
-        return text, [float(name in stated) if name in PATHOLOGIES else math.nan for name in self.findings]
-
-    def _edit(self, text: str, rng: random.Random) -> str:
-        """One to three findings change. Common ones are chosen more often."""
         names = list(self.borrowed)
-        chosen = rng.choices(names, [self.cases[name] ** 0.5 for name in names], k=rng.choice([1, 1, 2, 3]))
+        power, draws = (1.0, [1, 2, 4, 6]) if many else (0.5, [1, 1, 2, 3])
         parts = split_sentences(text)
-        for name in dict.fromkeys(chosen):
+        for name in dict.fromkeys(
+            rng.choices(names, [self.cases[name] ** power for name in names], k=rng.choice(draws))
+        ):
             if any(name in claims(part)[0] for part in parts):
                 parts = [part for part in parts if name not in claims(part)[0]] or parts
                 continue
-            denials = [place for place, part in enumerate(parts) if name in rules_out(part)]
-            place = denials[0] if denials else rng.randint(0, min(2, len(parts)))
-            kept = [part for part in parts[place:] if name not in rules_out(part) or claims(part)[0]]
-            parts = [*parts[:place], rng.choice(self.borrowed[name]), *kept]
+            place = _first_denial(parts, name)
+            place = rng.randint(0, min(2, len(parts))) if place is None else place
+            parts = _with_sentence(parts, place, rng.choice(self.borrowed[name]), name)
+        stated = stated_in(text := " ".join(parts))
+        return text, [float(name in stated) if name in PATHOLOGIES else math.nan for name in self.findings]
+
+    def complete(self, text: str, findings: Iterable[str], rng: random.Random) -> str:
+        """The text with a short sentence for each of these findings that it leaves out, after those that it has."""
+        parts, stated = split_sentences(text), stated_in(text)
+        for name in (name for name in findings if name in self.borrowed and name not in stated):
+            after = max((place + 1 for place, part in enumerate(parts) if claims(part)[0]), default=None)
+            place = min(each for each in (_first_denial(parts, name), after, len(parts)) if each is not None)
+            parts = _with_sentence(parts, place, min(rng.sample(self.borrowed[name], _LEAST_SENTENCES), key=len), name)
         return " ".join(parts)
+
+
+def _first_denial(parts: Sequence[str], finding: str) -> int | None:
+    return next((place for place, part in enumerate(parts) if finding in rules_out(part)), None)
+
+
+def _with_sentence(parts: Sequence[str], place: int, sentence: str, finding: str) -> list[str]:
+    kept = [part for part in parts[place:] if finding not in rules_out(part) or claims(part)[0]]
+    return [*parts[:place], sentence, *kept]

@@ -84,7 +84,7 @@ class Stepper:
 
         def load(batch: list[int]) -> list[Batch]:
             shares = (batch[part::parts][self.accelerator.process_index :: world] for part in range(parts))
-            return [self.data.batch(share, seed) for share in shares]
+            return [self.data.batch(share, seed, many_edits=step >= self.first_stage_steps) for share in shares]
 
         return read_ahead(load, whole[position:][: self.last - step], settings.num_workers)
 

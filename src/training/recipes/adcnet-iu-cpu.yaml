@@ -49,7 +49,7 @@ training:
 self_critical:
   extra_epochs: 3
   peak_rate: 2e-4
-  sample_tokens: 56
+  sample_tokens: 60
   protocol: r2gen
   neighbours: 8
   rewards: {bleu4: 2.5, rougeL: 1.0, cider: 0.05, findings: 0.35, fluency: 0.03}
