@@ -6,7 +6,6 @@ A table stands between `<!-- table: NAME -->` and `<!-- /table -->`. To add a sc
 import argparse
 import json
 import re
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,39 +22,32 @@ CAPTION = ("rouge1", "cider", "bleu4", "meteor", "modality_accuracy")
 Rows = list[list[str]]
 
 
-def read(pattern: str) -> list[Any]:
-    return [json.loads(file.read_text(encoding="utf-8")) for file in sorted(RESULTS.glob(f"{pattern}.json"))]
+def read(name: str) -> Any:
+    return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def over_seeds(values: list[float]) -> str:
-    return f"{statistics.mean(values):.3f} \u00b1 {statistics.stdev(values):.3f}"
-
-
-def chest_seeds() -> Rows:
+def chest_settings() -> Rows:
     settings = {"`r2gen`": "r2gen", "`r2gen`, first view only": "single-view", "`plain`": "plain"}
-    columns = [read(f"chest-{name}-seed-*") for name in settings.values()]
-    rows = [
-        [score_title(name), *(over_seeds([run["metrics"][name] for run in runs]) for runs in columns)] for name in CHEST
-    ]
-    distinct = (", ".join(str(run["outputs"]["distinct"]) for run in runs) for runs in columns)
-    return [["score", *settings], *rows, ["distinct reports", *distinct]]
+    runs = [read(f"chest-{name}") for name in settings.values()]
+    rows = [[score_title(name), *(f"{run['metrics'][name]:.3f}" for run in runs)] for name in CHEST]
+    return [["score", *settings], *rows, ["distinct reports", *(str(run["outputs"]["distinct"]) for run in runs)]]
 
 
-def chest_against_shuffled() -> Rows:
-    runs, names = read("chest-r2gen-seed-*"), ("bleu4", "rougeL", "cider", "mesh_micro_f1_4")
-    tests = [run["controls"]["shuffled"]["p_model_no_better"] for run in runs]
-    return [["score", "p for each seed"], *([score_title(n), ", ".join(f"{p[n]:.3f}" for p in tests)] for n in names)]
+def with_controls(name: str, scores: tuple[str, ...]) -> Rows:
+    tests = (run := read(name))["controls"]["shuffled"]["p_model_no_better"]
+    last = ["p against shuffled", *(f"{tests[score]:.3f}" if score in tests else "-" for score in scores)]
+    return [[*row, cell] for row, cell in zip(score_rows(run, scores), last, strict=True)]
 
 
 def following() -> Rows:
-    (shares,) = read("chest-following")
+    shares = read("chest-following")
     header = ["finding", "set: stated", "set: also contradicted", "cleared: gone", "cleared where it was flagged: gone"]
     keys = ("set", "set_and_contradicted", "cleared", "cleared_where_flagged")
     return [header, *([name, *(f"{own[key]:.1%}" for key in keys)] for name, own in shares.items())]
 
 
 def image_warnings() -> Rows:
-    (counts,) = read("chest-warnings")
+    counts = read("chest-warnings")
     return [
         ["images", "number", "with a warning"],
         *([kind, str(n), str(warned)] for kind, (n, warned) in counts.items()),
@@ -63,12 +55,11 @@ def image_warnings() -> Rows:
 
 
 TABLES: dict[str, Callable[[], Any]] = {
-    "chest-seeds": chest_seeds,
-    "chest-controls": lambda: score_rows(read("chest-r2gen-seed-42")[0], CHEST),
-    "chest-shuffled": chest_against_shuffled,
+    "chest-controls": lambda: with_controls("chest-r2gen", CHEST),
+    "chest-settings": chest_settings,
     "chest-following": following,
     "chest-warnings": image_warnings,
-    "caption-controls": lambda: score_rows(read("caption-imageclef-seed-42")[0], CAPTION),
+    "caption-controls": lambda: with_controls("caption-imageclef", CAPTION),
 }
 
 

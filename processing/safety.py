@@ -22,7 +22,7 @@ def image_warnings(
         image = f"View {number}" if len(tags) > 1 else "The image"
         if is_unlike:
             yield f"{image} is unlike those that the model was trained on, so the text may mean nothing."
-        if is_inverted:
+        elif is_inverted:
             yield f"{image} looks inverted: the model expects bone to be bright."
         for keyword, known in meant_for.items():
             value = own.get(keyword, "")

@@ -35,12 +35,6 @@ def test_an_edit_states_a_finding_and_drops_what_rules_it_out():
     assert editor("The heart is enlarged. No effusion.", random.Random(1))[0] == "No effusion."
 
 
-def test_a_text_is_completed_with_the_findings_that_it_leaves_out():
-    editor, wanted = FindingEditor(REPORTS, ["Cardiomegaly", "Atelectasis"], share=1), ["Cardiomegaly", "Atelectasis"]
-    completed = editor.complete("Mild cardiomegaly. No effusion. The lungs are clear.", wanted, random.Random(0))
-    assert completed == "Mild cardiomegaly. Left base atelectasis. No effusion."
-
-
 @pytest.mark.parametrize(
     ("text", "faults"),
     [

@@ -85,7 +85,7 @@ def test_unfamiliar_images_get_a_warning_also_after_saving(kind, trained, tmp_pa
     assert (
         quiet["generated_text"] == report(True, True) and not quiet["warnings"] and "research only" in quiet["notice"]
     )
-    assert "unlike those" in strange["warnings"][0] and any("inverted" in each for each in negative["warnings"])
+    assert "unlike those" in strange["warnings"][0] and negative["warnings"][0].startswith("The image")
     (tmp_path / "familiarity.safetensors").unlink()
     with pytest.raises(OSError, match=r"familiarity\.safetensors"):
         AutoModel.from_pretrained(tmp_path)
@@ -109,4 +109,4 @@ def test_the_chest_starter_knows_a_chest_by_its_pixels_alone():
     chest, leg, ct = (np.asarray(read_image(get_testdata_file(name, download=False))) for name in names)
     results = radscribe.load_pipeline("chest-small")([chest, 255 - chest, leg, ct])
     about_images = [[warning for warning in result[0]["warnings"] if "The image" in warning] for result in results]
-    assert list(map(bool, about_images)) == [False, True, True, True]
+    assert list(map(bool, about_images)) == [False, True, True, True] and "inverted" in about_images[1][0]

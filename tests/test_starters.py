@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import sys
 
@@ -14,6 +15,7 @@ from transformers import AutoConfig, AutoModel
 import radscribe
 from radscribe.cli import main
 from radscribe.hub.cards import render_card
+from radscribe.hub.evaluations import read_evaluations
 from radscribe.hub.pack_starter import pack_starter
 from radscribe.processing import read_image
 from radscribe.starters import STARTERS
@@ -34,8 +36,17 @@ def test_a_starter_comes_from_its_recipe_and_has_a_current_card(name, recipe):
     settings = load_recipe(str(folder / "recipe.yaml"))
     assert settings == load_recipe(recipe) and settings.images.resize_mode == "squash"
     card = (folder / "README.md").read_text()
-    assert card == render_card(name, settings.model.type, name, json.loads((folder / "training.json").read_text()))
+    run, scores = json.loads((folder / "training.json").read_text()), read_evaluations(folder)
+    assert card == render_card(name, settings.model.type, name, run, scores) and "on the test split" in card
     assert ModelCard(card).data.license_name == "non-commercial-research" and "## Limits" in card
+
+
+def test_the_manuals_tables_are_those_of_the_result_files():
+    filled, pages = (
+        runpy.run_path(str(ROOT / "benchmarks/tables.py"))["filled"],
+        [p.read_text() for p in ROOT.glob("docs/*.md")],
+    )
+    assert list(map(filled, pages)) == pages and "".join(pages).count("<!-- table: ") >= 5
 
 
 def test_packing_leaves_out_the_frozen_tower_only(drawn_data, tmp_path):
@@ -102,6 +113,6 @@ def test_an_installed_wheel_generates(tmp_path):
 @pytest.mark.download
 @pytest.mark.parametrize(("name", "collection", "views"), [("chest-small", "iu_xray", 2), ("caption-small", "roco", 1)])
 def test_different_images_get_different_text(real_data, name, collection, views):
-    rows = radscribe.load_dataset(collection, real_data / collection)["validation"].select(range(40))
-    results = radscribe.load_pipeline(name)([row["images"][:views] for row in rows], batch_size=8)
+    rows = radscribe.load_dataset(collection, real_data / collection)["validation"]
+    results = radscribe.load_pipeline(name)([row["images"][:views] for row in rows], batch_size=32)
     assert len({result[0]["generated_text"] for result in results}) >= 10

@@ -17,6 +17,6 @@ _SAVE = """(content) => {
 
 
 def download_button(label: str, file_name: str, write: Callable[..., str], inputs: Sequence[Any]) -> None:
-    content = gr.Textbox(visible="hidden")
+    content = gr.Textbox(container=False, interactive=False, elem_classes="rs-unseen")
     written = gr.Button(label, size="md").click(write, inputs, content, api_visibility="private")
     written.success(None, content, js=_SAVE % json.dumps(file_name))

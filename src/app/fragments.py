@@ -10,6 +10,7 @@ from PIL import Image
 
 from radscribe.inference.attention_maps import heat_layer
 from radscribe.inference.explanations import Box, Explanation
+from radscribe.modeling.findings import NO_FINDING
 
 STYLE = """
 .rs-views { display: flex; flex-wrap: wrap; gap: 8px; justify-content: center; }
@@ -81,5 +82,6 @@ def bars(explanation: Explanation, thresholds: Mapping[str, float], name_cells: 
         f'style="width:{probability:.1%}"></i>'
         f'<b style="left:{thresholds[name]:.1%}"></b></span><span>{probability:.2f}</span>'
         for name, probability in sorted(explanation.findings.items(), key=lambda pair: -pair[1])
+        if name != NO_FINDING
     )
     return f'<div class="rs-bars">{"".join(rows)}</div>'

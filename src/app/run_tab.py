@@ -40,8 +40,12 @@ def add_run_tab(app: gr.Blocks, folders: Sequence[Path]) -> None:
         return "".join(_details(study) for study in studies_of(name) if study.id == str(event.row_value[0]))
 
     with gr.Row():
-        run = gr.Dropdown(list(by_name), label="Run")
-        settings = [run, gr.Dropdown(list(ORDERS), label="Order"), gr.Dropdown(list(FILTERS), label="Show")]
+        run = gr.Dropdown(list(by_name), label="Run", min_width=240)
+        settings = [
+            run,
+            gr.Dropdown(list(ORDERS), label="Order", min_width=240),
+            gr.Dropdown(list(FILTERS), label="Show", min_width=240),
+        ]
     with gr.Row():
         with gr.Column(min_width=320):
             kinds: Any = ["str", "number", "str", "str"]
@@ -50,6 +54,7 @@ def add_run_tab(app: gr.Blocks, folders: Sequence[Path]) -> None:
                 datatype=kinds,
                 interactive=False,
                 wrap=True,
+                column_widths=["30%", "18%", "26%", "26%"],
                 max_height=520,
                 buttons=[],
                 elem_id="studies",

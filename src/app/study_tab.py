@@ -96,12 +96,8 @@ def add_study_tab(
 
     with gr.Row():
         with gr.Column(min_width=320):
-            label = (
-                "Drop one study's views: DICOM, PNG, JPEG or TIFF"
-                if thresholds
-                else "Drop an image: DICOM, PNG, JPEG or TIFF"
-            )
-            files = gr.File(file_count="multiple", label=label, height=140, elem_id="upload")
+            label = "One study's views, DICOM too" if thresholds else "An image or a DICOM file"
+            files = gr.File(file_count="multiple", label=label, height=180, elem_id="upload")
             with gr.Row():
                 buttons = {gr.Button(f"Example: {name}", size="sm"): path for name, path in examples.items()}
             picture = gr.HTML(elem_id="views")
@@ -109,7 +105,7 @@ def add_study_tab(
             messages = gr.HTML(elem_id="messages")
             with gr.Column(visible=False) as results:
                 sentences = gr.Radio(label="Click a sentence for its map", info=HINT, elem_id="sentences")
-                text = gr.Textbox(label="Text, which you can edit", lines=3, interactive=True, elem_id="text")
+                text = gr.Textbox(label="Text, which you can edit", lines=5, interactive=True, elem_id="text")
                 with gr.Row():
                     download_button("Export as text", "report.txt", _as_text, [state, text])
                     download_button(
@@ -186,7 +182,7 @@ def _maps(found: Explanation) -> dict[str, Any]:
         f"{n}. {sentence.text} ({sentence.confidence:.0%})": sentence.map
         for n, sentence in enumerate(found.sentences, start=1)
     }
-    maps |= {f"Finding: {name}": found.finding_maps[name] for name in found.flagged if name != NO_FINDING}
+    maps |= {f"Finding: {name}": found.finding_maps[name] for name in found.flagged}
     return maps | ({} if found.regional_weights is None else {_WEIGHTS: found.regional_weights})
 
 

@@ -14,8 +14,10 @@ from . import fragments
 
 _STYLE = """
 #sentences .wrap { flex-direction: column; align-items: stretch; gap: 4px; }
+#studies * { font-family: inherit; font-size: 13px; }
 #upload .wrap { min-height: 0; }
-footer { display: none !important; }
+.gradio-container { --block-info-text-color: var(--body-text-color); }
+.rs-unseen, footer { display: none !important; }
 """
 _SECONDS_UNTIL_SWEPT = 120  # for an upload whose visitor left before it was read
 

@@ -4,7 +4,7 @@ import bisect
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from radscribe.processing import RadiologyReportPipeline, read_image
+from radscribe.modeling.findings import NO_FINDING
+from radscribe.processing import RadiologyReportPipeline, label_report, read_image
 from radscribe.processing.directives import remove_directives
 from radscribe.processing.prose import split_sentences
 
@@ -99,19 +100,32 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
         maps = word_maps(model, encoding, tokens)[0].cpu().numpy()
 
     weights, grid = encoding.regional_weights, model.config.region_grid
+    flagged = [name for name, present in pipeline.states(outputs, 0).items() if present and name != NO_FINDING]
+    steering = {
+        name: finding_maps[name] for name in flagged if model.config.use_acff and not (findings or {}).get(name)
+    }
+    sentences = _sentences(pipeline.processor, tokens[0, 1:].tolist(), surprises, maps)
     originals = list(map(read_image, sources))
     return Explanation(
         text=result["generated_text"],
         **{name: result[name] for name in ("warnings", "removed", "notice", "findings")},
         images=originals,
         crops=[pipeline.processor.image_processor.seen_part(image.size) for image in originals],
-        sentences=list(_sentences(pipeline.processor, tokens[0, 1:].tolist(), surprises, maps)),
-        flagged=[name for name, present in pipeline.states(outputs, 0).items() if present],
+        sentences=[_with_cause(sentence, steering) for sentence in sentences],
+        flagged=flagged,
         finding_maps=finding_maps,
         regional_weights=None
         if weights is None
         else weights.detach().float().mean(1).view(1, grid, grid).cpu().numpy(),
     )
+
+
+def _with_cause(sentence: Span, steering: Mapping[str, np.ndarray]) -> Span:
+    """The decoder states a flagged finding because the label head told it to, so that sentence gets the head's map."""
+    labels = label_report(sentence.text)
+    stated = [name for name in steering if name in labels and labels[name].state in ("present", "uncertain")]
+    regions = np.sum([steering[name] for name in stated], axis=0)
+    return replace(sentence, map=regions / regions.sum()) if regions.any() else sentence
 
 
 def _finding_maps(model: Any, features: Tensor, encoding: Any) -> Iterator[tuple[str, np.ndarray]]:

@@ -76,26 +76,9 @@ class FindingEditor:
             if any(name in claims(part)[0] for part in parts):
                 parts = [part for part in parts if name not in claims(part)[0]] or parts
                 continue
-            place = _first_denial(parts, name)
-            place = rng.randint(0, min(2, len(parts))) if place is None else place
-            parts = _with_sentence(parts, place, rng.choice(self.borrowed[name]), name)
+            denials = [place for place, part in enumerate(parts) if name in rules_out(part)]
+            place = denials[0] if denials else rng.randint(0, min(2, len(parts)))
+            kept = [part for part in parts[place:] if name not in rules_out(part) or claims(part)[0]]
+            parts = [*parts[:place], rng.choice(self.borrowed[name]), *kept]
         stated = stated_in(text := " ".join(parts))
         return text, [float(name in stated) if name in PATHOLOGIES else math.nan for name in self.findings]
-
-    def complete(self, text: str, findings: Iterable[str], rng: random.Random) -> str:
-        """The text with a short sentence for each of these findings that it leaves out, after those that it has."""
-        parts, stated = split_sentences(text), stated_in(text)
-        for name in (name for name in findings if name in self.borrowed and name not in stated):
-            after = max((place + 1 for place, part in enumerate(parts) if claims(part)[0]), default=None)
-            place = min(each for each in (_first_denial(parts, name), after, len(parts)) if each is not None)
-            parts = _with_sentence(parts, place, min(rng.sample(self.borrowed[name], _LEAST_SENTENCES), key=len), name)
-        return " ".join(parts)
-
-
-def _first_denial(parts: Sequence[str], finding: str) -> int | None:
-    return next((place for place, part in enumerate(parts) if finding in rules_out(part)), None)
-
-
-def _with_sentence(parts: Sequence[str], place: int, sentence: str, finding: str) -> list[str]:
-    kept = [part for part in parts[place:] if finding not in rules_out(part) or claims(part)[0]]
-    return [*parts[:place], sentence, *kept]

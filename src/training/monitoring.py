@@ -107,9 +107,7 @@ class Monitor:
             return
         curves: dict[str, dict[str, dict[int, float]]] = {}
         for record in history:
-            for name, value in _flat(
-                {"training loss": record["train_losses"], "validation": record["validation"]}
-            ).items():
+            for name, value in _flat({"training": record["train_losses"], "validation": record["validation"]}).items():
                 source, score, *line = name.replace("_shuffled", "/shuffled").split("/", 2)
                 curves.setdefault(f"{source}: {score}", {}).setdefault("".join(line), {})[record["epoch"]] = value
         try:

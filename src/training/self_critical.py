@@ -1,7 +1,5 @@
 """Self-critical sequence training: sample several texts for a study, and move toward those that earn the most."""
 
-import random
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +11,6 @@ from radscribe.modeling.global_batch import global_mean
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
 from .batches import Batch, Batcher
-from .finding_edits import stated_in
 from .frozen_features import nearest_studies
 from .recipe import SelfCriticalSection
 from .rewards import Rewards
@@ -27,7 +24,6 @@ class SelfCritical:
 
     def __init__(self, model: PreTrainedModel, data: Batcher, settings: SelfCriticalSection) -> None:
         self.model, self.processor, self.settings = model, data.processor, settings
-        self.editor = data.edits
         texts = [data.processor.clean_text(study.text) for study in data.studies]
         self.rewards = Rewards(texts, nearest_studies(data, settings.neighbours), settings)
         self.usual_length = sum(len(text.split()) for text in texts) / len(texts)
@@ -51,26 +47,16 @@ class SelfCritical:
         options = _SAMPLING | {"do_sample": True, "num_return_sequences": count, "max_length": 1 + length}
         options["temperature"] = self.settings.temperature
         drawn, labels = self.model.generate(**inputs, **options)[:, 1:], labels[:, :length]
-        rows_drawn = list(drawn.masked_fill(drawn == config.pad_token_id, -100))
-        texts, mended = self.processor.batch_decode(drawn), torch.zeros(len(labels), count, dtype=torch.bool)
-        for study, findings in enumerate(told):
-            if better := self._mend(texts[study * count], findings):
-                texts[study * count], tokens = better
-                rows_drawn[study * count], mended[study, 0] = tokens[:length].to(labels.device), True
-
-        studies = batch["studies"].tolist()
-        earned = torch.tensor(
-            [self.rewards(studies[n // count], text, told[n // count]) for n, text in enumerate(texts)]
+        texts = iter(self.processor.batch_decode(drawn))
+        studies = zip(batch["studies"].tolist(), told, strict=True)
+        earned = torch.tensor([[self.rewards(s, next(texts), f) for _ in range(count)] for s, f in studies]).to(
+            labels.device
         )
-        earned = earned.view(-1, count)
         advantages = (earned - earned.mean(1, keepdim=True)) / (earned.std(1, keepdim=True) + _LEAST_SPREAD)
-        # The model did not draw a mended text, so there is no limit to how unlikely it could be made.
-        advantages = torch.where(mended, advantages.clamp(min=0), advantages).to(labels.device)
 
         # A study's samples and its own text go through the decoder together, and share its image.
-        rows_of_tokens = [
-            row for n, own in enumerate(labels) for row in (*rows_drawn[n * count : (n + 1) * count], own)
-        ]
+        drawn = drawn.masked_fill(drawn == config.pad_token_id, -100).unflatten(0, (len(labels), count))
+        rows_of_tokens = [row for samples, own in zip(drawn, labels, strict=True) for row in (*samples, own)]
         targets = pad_sequence(rows_of_tokens, batch_first=True, padding_value=-100)
         earlier = F.pad(targets[:, :-1], (1, 0), value=config.bos_token_id)
         logits = wrapped(**inputs, decoder_input_ids=earlier.masked_fill(earlier < 0, config.pad_token_id)).logits
@@ -84,19 +70,8 @@ class SelfCritical:
         return {
             "policy": global_mean((advantages * surprise[:, :-1]).mean(1).sum() / self.usual_length, len(labels), True),
             "text": global_mean(surprise[:, -1].sum(), (labels >= 0).sum(), True),
-            "reward": global_mean(earned.mean(1).sum().to(labels.device), len(labels), True),
+            "reward": global_mean(earned.mean(1).sum(), len(labels), True),
         }
-
-    def _mend(self, text: str, findings: dict[str, bool]) -> tuple[str, Tensor] | None:
-        """A sample that leaves findings out, completed. If every sample left one out, no reward could teach it."""
-        if self.editor is None or {name for name, present in findings.items() if present} <= stated_in(text):
-            return None
-        rng = random.Random(int(torch.randint(2**31, ())))
-        text = self.editor.complete(text, (name for name, present in findings.items() if present), rng)
-        tokens = self.processor(text_target=[text])["labels"][0]
-        return (
-            None if set(tokens.tolist()) & set(self.model.generation_config.suppress_tokens or []) else (text, tokens)
-        )
 
     def total(self, losses: dict[str, Tensor]) -> Tensor:
         return losses["policy"] + self.settings.anchor_weight * losses["text"]

@@ -3,6 +3,8 @@ card: caption-roco-cpu
 model:
   type: swin_bart
   tower: facebook/dinov2-small
+  tower_layers: null
+  start_from: null
   freeze_tower: true
   decoder: null
   embeddings: null
@@ -16,10 +18,22 @@ model:
     dropout: 0.2
     attention_dropout: 0.0
 data:
-  dataset: roco
+  target: null
   labels: null
+  views: all
+  per_image: false
+  disjoint: false
+  split_seed: 0
+  check_images: false
+  strict: false
+  reports: null
+  licences: null
+  columns: {}
+  dataset: roco
   max_views: 1
   view_dropout: 0.0
+  use_labeller: false
+  finding_edits: 0.0
   max_train_studies: null
   max_validation_studies: null
 images:
@@ -46,9 +60,11 @@ text:
   domain_tokens: 0
 training:
   seed: 42
-  epochs: 9
+  epochs: 8
   max_steps: null
   batch_size: 32
+  accumulation_steps: 1
+  group_by_length: true
   optimizer: adamw
   learning_rate: 0.0007
   tower_learning_rate: null
@@ -58,13 +74,37 @@ training:
   warmup_steps: 100
   max_grad_norm: 1.0
   mixed_precision: auto
+  batch_norm: frozen
+  gradient_checkpointing: false
   cache_features: true
   num_workers: 0
-  best_by: text_loss
+  best_by:
+  - rouge1
+  - cider
   patience: null
   fit_thresholds: false
+  fit_label_head: false
+  save_steps: 500
+  keep_checkpoints: 2
+  trackers: []
+  log_steps: 10
+self_critical:
+  extra_epochs: 2
+  peak_rate: 0.00015
+  samples: 4
+  sample_tokens: 24
+  temperature: 0.65
+  rewards:
+    rouge1: 1.0
+    cider: 0.15
+    modality: 0.15
+    fluency: 0.004
+    repetition: 0.01
+  protocol: imageclef
+  neighbours: 3
+  anchor_weight: 0.1
 generation:
-  num_beams: 4
-  length_penalty: 1.2
+  num_beams: 3
+  length_penalty: 1.0
   no_repeat_ngram_size: 2
-  repetition_penalty: 1.3
+  repetition_penalty: 1.0

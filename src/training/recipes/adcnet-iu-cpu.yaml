@@ -52,6 +52,6 @@ self_critical:
   sample_tokens: 60
   protocol: r2gen
   neighbours: 8
-  rewards: {bleu4: 2.5, rougeL: 1.0, cider: 0.05, findings: 0.35, fluency: 0.03}
+  rewards: {bleu4: 2.5, rougeL: 1.0, cider: 0.05, findings: 0.5, fluency: 0.03}
 generation:
   num_beams: 1
