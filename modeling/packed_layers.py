@@ -44,8 +44,8 @@ class PackedLinear:
     """One or several layers with the same input, as one product for `rows` rows. Their outputs stand side by side."""
 
     def __init__(self, rows: int, *layers: nn.Linear) -> None:
-        dtype = computing_dtype(layers[0].weight)
         weights: list[Tensor] = [layer.weight for layer in layers]
+        dtype = computing_dtype(weights[0])
         self.weight = (weights[0] if len(weights) == 1 else torch.cat(weights)).to(dtype)
         biases = [layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
         self.bias = torch.cat(biases).to(dtype)
