@@ -47,7 +47,9 @@ class PackedLinear:
         weights: list[Tensor] = [layer.weight for layer in layers]
         dtype = computing_dtype(weights[0])
         self.weight = (weights[0] if len(weights) == 1 else torch.cat(weights)).to(dtype)
-        biases = [layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+        biases: list[Tensor] = [
+            layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers
+        ]
         self.bias = torch.cat(biases).to(dtype)
         self.is_packed = _has_kernels(self.weight)
         if self.is_packed:
