@@ -88,7 +88,7 @@ def test_a_full_disk_leaves_the_best_model(data, tmp_path, monkeypatch):
     train_tiny("swin_bart", data, tmp_path, epochs=1)
     before = {file.name: file.read_bytes() for file in tmp_path.glob("*.*") if file.suffix not in (".yaml", ".png")}
 
-    def fill_up(self, folder):
+    def fill_up(self, folder, *options):
         (folder / "model.safetensors").write_bytes(b"half")
         raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 

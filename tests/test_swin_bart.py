@@ -95,7 +95,7 @@ def transplant_recipe(tmp_path):
 
 
 def test_the_transplant_brings_tokenizer_ids_and_domain_tokens(transplant_recipe, tmp_path):
-    studies = [Study([], report(*case), None) for case in CASES]
+    studies = [Study("1", [], report(*case), None) for case in CASES]
     model, processor = assemble(Recipe.model_validate(transplant_recipe), studies)
     model.save_pretrained(tmp_path / "model")
     processor.save_pretrained(tmp_path / "model")
@@ -139,7 +139,7 @@ def test_a_timm_tower_gets_its_published_weights():
 
     recipe = tiny_recipe("swin_bart")
     recipe["model"] |= {"tower": "timm/resnet18.a1_in1k", "config": {"hidden_size": 24, "decoder_layers": 1}}
-    model, _ = assemble(Recipe.model_validate(recipe), [Study([], "A scan.", None)] * 3)
+    model, _ = assemble(Recipe.model_validate(recipe), [Study("1", [], "A scan.", None)] * 3)
     pixels = torch.randn(1, 3, 224, 224)
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().forward_features(pixels)
     assert_close(model.eval().encoder.tower(pixels), expected.flatten(2).mT)

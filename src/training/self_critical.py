@@ -45,7 +45,8 @@ class SelfCritical:
 
         length = min(self.settings.sample_tokens, self.processor.max_text_length)
         options = _SAMPLING | {"do_sample": True, "num_return_sequences": count, "max_length": 1 + length}
-        options["temperature"] = self.settings.temperature
+        # Sampling from NaN would stop this process alone. The loss shows it, and stops them all.
+        options |= {"temperature": self.settings.temperature, "remove_invalid_values": True}
         drawn, labels = self.model.generate(**inputs, **options)[:, 1:], labels[:, :length]
         texts = iter(self.processor.batch_decode(drawn))
         studies = zip(batch["studies"].tolist(), told, strict=True)
