@@ -72,7 +72,7 @@ def test_the_demo_writes_prose_for_each_image(capsys):
     texts = [block.splitlines()[1].strip() for block in capsys.readouterr().out.strip().split("\n\n")]
     assert len(set(texts)) == 4
     assert all(text[0].isupper() and text.endswith(".") and "<" not in text for text in texts)
-    assert "xxxx" not in " ".join(texts).lower() and "lung" in texts[0].lower()
+    assert "xxxx" not in " ".join(texts).lower() and "heart" in texts[0] and "pleura" in texts[0]
 
 
 @pytest.mark.download
