@@ -23,6 +23,8 @@ def score_boxes(pipeline: RadiologyReportPipeline, path: Path) -> dict[str, Any]
     wanted: defaultdict[Path, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in read_table(path, ["image", "target", *_SIDES]).rows:
         _box(row)
+        if not (row["image"] and row["target"]):
+            raise ValueError(f"{row.place}: the image or the target is empty")
         wanted[locate_image(path.parent, str(row["image"]))][str(row["target"]).strip()].append(row)
     if not wanted:
         raise ValueError(f"{path}: it lists no box")
