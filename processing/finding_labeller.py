@@ -42,6 +42,11 @@ class Label(NamedTuple):
     state: State | None
     evidence: str = ""
 
+    @property
+    def is_stated(self) -> bool:
+        """Present or uncertain."""
+        return self.state in ("present", "uncertain")
+
 
 def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{pattern})(?!\w)")

@@ -34,7 +34,7 @@ def image_warnings(
 def finding_warnings(text: str, states: Mapping[str, bool]) -> Iterator[str]:
     """`states` are the findings that the decoder was told of."""
     labels = label_report(text)
-    stated = {name: labels[name].state in ("present", "uncertain") for name in states if name in PATHOLOGIES}
+    stated = {name: labels[name].is_stated for name in states if name in PATHOLOGIES}
     if missed := [name for name, is_stated in stated.items() if states[name] and not is_stated]:
         yield f"The text and the findings disagree. Flagged, but not in the text: {', '.join(missed)}."
     if unbacked := [name for name, is_stated in stated.items() if is_stated and not states[name]]:

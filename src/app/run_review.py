@@ -46,11 +46,7 @@ def read_run(folder: Path) -> list[Reviewed]:
 
 
 def _findings(text: str) -> set[str]:
-    return {
-        name
-        for name, label in label_report(text).items()
-        if name in PATHOLOGIES and label.state in ("present", "uncertain")
-    }
+    return {name for name, label in label_report(text).items() if name in PATHOLOGIES and label.is_stated}
 
 
 def choose(studies: Sequence[Reviewed], order: str, only: str) -> list[Reviewed]:

@@ -36,18 +36,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     command("demo", "Run both starters on pydicom's sample images.")
 
     generate = command("generate", "Write a report or caption for each study.", epilog=NOTICE)
-    generate.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    generate.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, or a folder")
-    option(generate, "study", action="store_true", help="read all the images as the views of one study")
+    _add_model_and_images(generate)
     option(generate, "manifest", type=Path, metavar="FILE", help="CSV or JSON Lines with the columns id and images")
     option(generate, "json", action="store_true", help="print one JSON object per study")
     option(generate, "no_safety", action="store_true", help="print the unfiltered text, without warnings")
     add_running_options(generate)
 
     explain = command("explain", "Show where the model looked for each word, sentence and finding.", epilog=NOTICE)
-    explain.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    explain.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, or a folder")
-    option(explain, "study", action="store_true", help="read all the images as the views of one study")
+    _add_model_and_images(explain)
     option(explain, "output", type=Path, metavar="FILE", help="an .html page or a .png sheet")
     option(explain, "beside", metavar="MODEL", help="show a second model beside the first")
     option(
@@ -180,6 +176,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     elif arguments.command == "score":
         _check_sources(score, arguments)
     return arguments
+
+
+def _add_model_and_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, or a folder")
+    option(parser, "study", action="store_true", help="read all the images as the views of one study")
 
 
 def _check_sources(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:

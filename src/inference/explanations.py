@@ -123,7 +123,7 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
 def _with_cause(sentence: Span, steering: Mapping[str, np.ndarray]) -> Span:
     """The decoder states a flagged finding because the label head told it to, so that sentence gets the head's map."""
     labels = label_report(sentence.text)
-    stated = [name for name in steering if name in labels and labels[name].state in ("present", "uncertain")]
+    stated = [name for name in steering if name in labels and labels[name].is_stated]
     regions = np.sum([steering[name] for name in stated], axis=0)
     return replace(sentence, map=regions / regions.sum()) if regions.any() else sentence
 

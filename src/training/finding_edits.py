@@ -25,9 +25,9 @@ _COMPARES = re.compile(
 @functools.lru_cache(maxsize=100_000)
 def claims(sentence: str) -> tuple[frozenset[str], frozenset[str]]:
     """The pathologies that a sentence states, and those that it denies."""
-    states = {name: label.state for name, label in label_report(sentence).items() if name in PATHOLOGIES}
-    stated = frozenset(name for name, state in states.items() if state in ("present", "uncertain"))
-    return stated, frozenset(name for name, state in states.items() if state == "absent")
+    labels = {name: label for name, label in label_report(sentence).items() if name in PATHOLOGIES}
+    stated = frozenset(name for name, label in labels.items() if label.is_stated)
+    return stated, frozenset(name for name, label in labels.items() if label.state == "absent")
 
 
 def rules_out(sentence: str) -> frozenset[str]:
