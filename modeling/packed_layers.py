@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules import module as modules
 
+_FEW_ROWS = 3  # up to here the stock float32 product reads the weights as they lie, and is the faster one
+
 
 def computing_dtype(weight: Tensor) -> torch.dtype:
     kind = weight.device.type
@@ -51,7 +53,7 @@ class PackedLinear:
             layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers
         ]
         self.bias = torch.cat(biases).to(dtype)
-        self.is_packed = _has_kernels(self.weight)
+        self.is_packed = _has_kernels(self.weight) and (rows > _FEW_ROWS or dtype != torch.float32)
         if self.is_packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), rows)
 

@@ -127,9 +127,9 @@ class RadiologyReportPipeline(Pipeline):
 
     def states(self, outputs: dict[str, Any], study: int) -> dict[str, bool]:
         """Which findings count as present: the label head's decisions, under the caller's."""
-        return self._by_finding(outputs["states"], study)
+        return self.by_finding(outputs["states"], study)
 
-    def _by_finding(self, rows: torch.Tensor | None, study: int) -> dict[str, Any]:
+    def by_finding(self, rows: torch.Tensor | None, study: int) -> dict[str, Any]:
         return {} if rows is None else dict(zip(self.model.config.finding_names, rows[study].tolist(), strict=True))
 
     def postprocess(self, outputs: dict[str, Any]) -> list[Result]:
@@ -139,7 +139,7 @@ class RadiologyReportPipeline(Pipeline):
         ]
 
     def _result(self, text: str, outputs: dict[str, Any], study: int) -> dict[str, Any]:
-        result = {"generated_text": text, "findings": self._by_finding(outputs["probabilities"], study)}
+        result = {"generated_text": text, "findings": self.by_finding(outputs["probabilities"], study)}
         if outputs["warnings"] is None:
             return result
         text, removed = remove_directives(text)

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from transformers import (
 )
 
 from radscribe.cli import main
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.options import DataOptions
 from radscribe.processing.finding_labeller import FINDINGS
 
 TEXTS = [report(*case) for case in CASES] * 5
@@ -138,6 +141,37 @@ def test_evaluate_saves_a_run_that_score_repeats(kind, trained, drawn_data, as_j
     assert as_json(f"score {folder}/predictions.jsonl {data}")["metrics"] == result["metrics"]
     assert main(f"evaluate {trained[kind]} {data}".split()) == 0
     assert "model [95% interval]" in capsys.readouterr().out and len(list(Path("runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_cached_features_give_the_same_texts_and_are_computed_once(kind, trained, drawn_data, as_json, dtype):
+    name = "iu_xray" if kind == "adcnet" else "roco"
+    command = f"evaluate {trained[kind]} --dataset {name} --data-dir {drawn_data[kind]} --split validation"
+    command += f" --no-meteor --no-retrieval --cache-dir cache --dtype {dtype} --batch-size 3"
+    as_json(f"{command} --output-dir plain")
+    assert not Path("cache/features").exists()
+    as_json(f"{command} --output-dir first --cache-features")
+    (file,) = Path("cache/features").glob("*.npy")
+    written = file.stat().st_mtime_ns
+    assert as_json(f"{command} --output-dir second --cache-features")["model"]["cache_features"]
+    assert file.stat().st_mtime_ns == written
+
+    plain, cached = (Path(run, "predictions.jsonl").read_text().splitlines() for run in ("plain", "second"))
+    for ours, theirs in zip(map(json.loads, cached), map(json.loads, plain), strict=True):
+        tolerance = 0.01 if dtype == "float32" else 0.1
+        assert ours.pop("findings", {}) == pytest.approx(theirs.pop("findings", {}), abs=tolerance)
+        assert ours == theirs
+
+
+def test_a_broken_image_stops_the_scoring_also_through_the_cache(trained, drawn_data, capsys):
+    shutil.copytree(drawn_data["swin_bart"], "data")
+    broken = Path(load_studies("roco", Path("data"), DataOptions(), ["validation"])[0][1]["images"][0])
+    broken.write_bytes(b"no image")
+    command = f"evaluate {trained['swin_bart']} --dataset roco --data-dir data --split validation --output-dir run"
+    assert main([*command.split(), "--cache-features", "--cache-dir", "cache"]) == 1
+    said = capsys.readouterr().err
+    assert "1 studies failed" in said and broken.name in said
+    assert len(Path("run/predictions.jsonl").read_text().splitlines()) == 7
 
 
 @pytest.mark.parametrize("prompt", [None, "effusion"])

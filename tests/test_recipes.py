@@ -6,7 +6,8 @@ from radscribe.training.recipe_files import RECIPES, load_recipe, recipe_yaml
 
 
 def test_the_recipes_that_ship():
-    assert set(RECIPES) == {"adcnet-iu", "adcnet-mimic", "swin-bart-roco", "adcnet-iu-cpu", "caption-roco-cpu"}
+    papers, starters = {"adcnet-iu", "adcnet-mimic", "swin-bart-roco"}, {"adcnet-iu-cpu", "caption-roco-cpu"}
+    assert set(RECIPES) == papers | starters | {"adcnet-iu-ablation", "caption-roco-ablation", "caption-roco-bart"}
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -83,8 +83,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "Train and score a recipe over seeds and settings, skipping finished runs.",
         epilog="Any recipe key is an option too, for every run.",
     )
-    sweep.add_argument("file", metavar="SWEEP", nargs="?", type=Path, help="a sweep file; or pass --recipe")
-    option(sweep, "recipe", metavar="NAME_OR_YAML")
+    sweep.add_argument(
+        "file", metavar="SWEEP", nargs="?", type=Path, help="a file, or an experiment such as adcnet-modules"
+    )
+    option(sweep, "recipe", metavar="NAME_OR_YAML", help="in place of the file's, or without a file")
     option(sweep, "seeds", metavar="N,...", help="such as 42,43,44")
     option(sweep, "grid", action="append", metavar="KEY=A,B", help="a recipe key and its values; may be repeated")
     option(sweep, "data_dir", required=True, type=Path, metavar="DIR", help="the data set as it was downloaded")
@@ -97,6 +99,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument("model", metavar="MODEL", help=f"{_MODEL_HELP}; or a stock captioning model")
     add_scoring_options(evaluate, needs_dataset=True)
     option(evaluate, "max_views", type=positive, metavar="N", help="views per study (default: as in training)")
+    option(evaluate, "cache_features", action="store_true", help="keep the tower's features for models that share it")
     option(evaluate, "prompt", help="text for a stock captioning model to continue")
     add_running_options(evaluate)
 

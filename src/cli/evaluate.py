@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from tqdm import tqdm
 
@@ -14,15 +15,15 @@ from radscribe.evaluation.case_files import Reference, make_case
 from radscribe.evaluation.run_files import save_predictions
 from radscribe.hub.evaluations import record_evaluation
 from radscribe.hub.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, require_unused
-from radscribe.inference.loading import locate, model_file, model_type_of
+from radscribe.inference.loading import load_pipeline, locate, model_file, model_type_of
 from radscribe.inference.precision import choose_dtype
 from radscribe.inference.stock_models import caption_with_stock_model
-from radscribe.inference.studies import describe_studies
+from radscribe.inference.studies import describe_cached_studies, describe_studies
 from radscribe.registration import FAMILIES
 from radscribe.starters import TOWER_FILE
 
 from .data import ROW_OPTIONS, data_options
-from .generate import check_device, load_for_running
+from .generate import check_device
 from .score import choose_labeller, load_splits, report
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     trained_on = _training_data(arguments.model)
     options = data_options(arguments, trained_on if trained_on.get("dataset") == arguments.dataset else {})
     studies, training = load_splits(arguments, options)
-    records, views = _describe(arguments, studies, trained_on.get("max_views"))
+    records, how = _describe(arguments, studies, trained_on.get("max_views"))
 
     cases, errors = [], []
     for study, record in zip(studies, tqdm(records, "writing", len(studies), unit="study"), strict=True):
@@ -46,10 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
     if errors:  # scores on part of a split would look like scores on all of it
         save_predictions(folder, cases, studies)
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored; the rest are in {folder}. {errors[0]}")
-    facts = {"model": {"name": arguments.model, "max_views": views, "prompt": arguments.prompt}}
-    if model_type_of(arguments.model) in FAMILIES:
-        facts["model"]["dtype"] = str(choose_dtype(arguments.dtype, check_device(arguments.device)))[len("torch.") :]
-    facts["data_options"] = options.model_dump(mode="json", include=ROW_OPTIONS)
+    facts = {
+        "model": {"name": arguments.model, **how},
+        "data_options": options.model_dump(mode="json", include=ROW_OPTIONS),
+    }
     _add_to_card(arguments, report(arguments, cases, studies, training, labeller, folder, facts))
     return 0
 
@@ -68,16 +69,25 @@ def _add_to_card(arguments: argparse.Namespace, result: dict[str, Any]) -> None:
 
 def _describe(
     arguments: argparse.Namespace, studies: Sequence[Reference], trained_views: int | None
-) -> tuple[Iterator[dict[str, Any]], int | None]:
-    """The model's records, and how many views of a study it gets."""
+) -> tuple[Iterator[dict[str, Any]], dict[str, Any]]:
+    """The model's records, and how it is run."""
     source, device, model_type = locate(arguments.model), check_device(arguments.device), model_type_of(arguments.model)
     views = (arguments.max_views or trained_views) if model_type == "adcnet" else 1
     files = [(study["id"], [Path(image) for image in study["images"][:views]]) for study in studies]
+    how = {"max_views": views, "prompt": arguments.prompt}
     if model_type not in FAMILIES:
-        return caption_with_stock_model(source, files, arguments.prompt, device), views
+        if arguments.cache_features:
+            raise ValueError("--cache-features applies to radscribe's models only")
+        return caption_with_stock_model(source, files, arguments.prompt, device), how
     if arguments.prompt:
         raise ValueError("--prompt applies to stock captioning models only")
-    return describe_studies(load_for_running(arguments), files, arguments.batch_size, safety=False), views
+    dtype = choose_dtype(arguments.dtype, device)
+    how |= {"dtype": str(dtype).removeprefix("torch."), "cache_features": arguments.cache_features}
+    if arguments.cache_features:
+        pipeline = load_pipeline(arguments.model, device=device, dtype=torch.float32)
+        return describe_cached_studies(pipeline, files, arguments.batch_size, dtype, arguments.cache_dir), how
+    pipeline = load_pipeline(arguments.model, device=device, dtype=dtype)
+    return describe_studies(pipeline, files, arguments.batch_size, safety=False), how
 
 
 def _training_data(model: str) -> dict[str, Any]:

@@ -64,6 +64,7 @@ def _scoring(sweep: Sweep, trial: Trial, arguments: argparse.Namespace) -> list[
     data, root = trial.recipe.data, arguments.output_dir
     words = ["evaluate", str((root / "models" / trial.place).absolute()), f"--dataset={data.dataset}"]
     words += [f"--reports={data.reports}"] if data.reports else []
+    words += ["--cache_features"] if trial.recipe.training.cache_features else []
     return [*words, *_folders(arguments, root / "results" / trial.place), *_scoring_options(sweep)]
 
 

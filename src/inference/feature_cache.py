@@ -2,18 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from filelock import FileLock
+from torch import Tensor
 from tqdm import tqdm
 
 from radscribe.dataset_scripts.archives import default_cache_dir
 from radscribe.modeling.vision_tower import VisionTower
 from radscribe.processing import ImageError, RadscribeImageProcessor
 from radscribe.processing.read_ahead import read_ahead, reading_threads
+
+from .precision import DTYPES
 
 _VERSION = 2  # raise it when the same files and settings would give other features
 _BATCH_SIZE = 16
@@ -37,6 +40,15 @@ def cached_features(
     return {path: row for path, row in zip(paths, rows, strict=True) if path not in unreadable}
 
 
+def study_features(features: Mapping[str, np.ndarray], paths: Sequence[str], images: RadscribeImageProcessor) -> Tensor:
+    """One study's rows of the cache, as (views, regions, width)."""
+    for path in paths:
+        if path not in features:
+            images.load(path)  # for its cause
+            raise ImageError(f"{path}: it could not be read when the features were cached")
+    return torch.from_numpy(np.stack([features[path] for path in paths]))
+
+
 def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
     """Changes with anything that the features depend on, so that a cache is never stale."""
     settings = (images.resize_mode, images.resize_to, images.crop_size, images.image_mean, images.image_std)
@@ -53,7 +65,7 @@ def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImag
 def _compute(
     paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, file: Path
 ) -> None:
-    device, dtype = tower.eval().backbone.device, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+    device, dtype = tower.eval().backbone.device, DTYPES.get(precision, torch.float32)
     unreadable, shape = [], (tower.grid**2, tower.width)
 
     def read(batch: Sequence[str]) -> dict[str, torch.Tensor]:
@@ -73,7 +85,7 @@ def _compute(
             for batch, pixels in zip(batches, read_ahead(read, batches, reading_threads(device)), strict=True):
                 rows = {}
                 if pixels:
-                    with torch.autocast(device.type, dtype, enabled=dtype is not None):
+                    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                         features = tower(torch.stack(list(pixels.values())).to(device))
                     rows = dict(zip(pixels, features.half().cpu().numpy(), strict=True))
                 output.writelines(rows.get(path, np.zeros(shape, "<f2")).tobytes() for path in batch)

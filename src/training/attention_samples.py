@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from radscribe.inference.attention_maps import overlay, word_maps
 
-from .batches import Batcher
+from .batches import Batcher, image_inputs
 
 _STUDIES = 4
 
@@ -21,8 +21,7 @@ class AttentionSamples:
 
     def __init__(self, model: PreTrainedModel, data: Batcher) -> None:
         self.model, self.processor, self.studies = model, data.processor, data.studies[:_STUDIES]
-        batch = data.batch(range(len(self.studies)))
-        self.inputs = {name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch}
+        self.inputs = image_inputs(data.batch(range(len(self.studies))))
         load = data.processor.image_processor.load
         self.views = [[to_pil_image(load(path)) for path in study.images] for study in self.studies]
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from radscribe.dataset_scripts.studies import Study as Row
+from radscribe.inference.feature_cache import study_features
 from radscribe.processing import ImageError
 from radscribe.processing.augmentation import Augmentation
 from radscribe.processing.finding_labeller import STATE_CODES, label_report
@@ -114,11 +115,11 @@ class Batcher:
         if self.features is None:
             views, text = self.augmentation([images.load(path) for path in paths], study.text, generator)
             return images.standardize(torch.stack(views)), text
-        for path in paths:
-            if path not in self.features:
-                images.load(path)  # for its cause
-                raise ImageError(f"{path}: it could not be read when the features were cached")
-        return torch.from_numpy(np.stack([self.features[path] for path in paths])), study.text
+        return study_features(self.features, paths, images), study.text
+
+
+def image_inputs(batch: Batch) -> Batch:
+    return {name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch}
 
 
 def epoch_batches(studies: Sequence[Study], batch_size: int, seed: int, by_length: bool) -> list[list[int]]:

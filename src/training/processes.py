@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.utils import gather_object
 
@@ -23,6 +24,8 @@ class StoppedError(Exception):
 
 
 def start_processes(recipe: Recipe) -> Accelerator:
+    # FRFA's filter scales some regions to almost nothing, and a CPU multiplies such numbers many times more slowly.
+    torch.set_flush_denormal(True)
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
     # The self-critical stage leaves the parts idle that serve only the other losses.
     settings, some_idle = recipe.training, recipe.self_critical.extra_epochs > 0

@@ -10,7 +10,7 @@ from radscribe.modeling.findings import label_targets, overrule
 from radscribe.modeling.global_batch import global_mean
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
-from .batches import Batch, Batcher
+from .batches import Batch, Batcher, image_inputs
 from .frozen_features import nearest_studies
 from .recipe import SelfCriticalSection
 from .rewards import Rewards
@@ -32,9 +32,7 @@ class SelfCritical:
         """`policy`, the usual `text` loss, and the samples' mean `reward`."""
         wrapped.eval()
         config, count, labels = self.model.config, self.settings.samples, batch["labels"]
-        inputs: Batch = {
-            name: batch[name] for name in ("pixel_values", "region_features", "view_mask") if name in batch
-        }
+        inputs = image_inputs(batch)
         told: list[dict[str, bool]] = [{} for _ in labels]
         if getattr(config, "use_acff", False):
             inputs["findings"] = overrule(

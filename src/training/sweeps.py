@@ -12,6 +12,8 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from .recipe import Recipe, Section
 from .recipe_files import RECIPES, explain_problem, load_recipe, read_yaml
 
+EXPERIMENTS = {path.stem: path for path in sorted((Path(__file__).parent / "experiments").glob("*.yaml"))}
+
 
 class Sweep(Section):
     """docs/sweeps.md describes each key."""
@@ -37,7 +39,14 @@ class Trial:
 
 
 def read_sweep(path: Path | None, changes: dict[str, Any]) -> Sweep:
-    """The file's sweep with the command line's `changes`. Its recipe's path starts from the file."""
+    """The sweep of a file or an experiment's name, with the command line's `changes`.
+
+    Its recipe's path starts from the file.
+    """
+    if path and not path.is_file():
+        if str(path) not in EXPERIMENTS:
+            raise FileNotFoundError(f"{path}: no such file or experiment; the experiments are {', '.join(EXPERIMENTS)}")
+        path = EXPERIMENTS[str(path)]
     entries = read_yaml(path) if path else {}
     if path and isinstance(name := entries.get("recipe"), str) and name not in RECIPES:
         entries["recipe"] = str(path.parent / name)
