@@ -47,6 +47,7 @@ def test_a_recipe_extends_another_and_overrides_win(tmp_path):
         ({"model.config.label_source": "guess"}, "label_source"),
         ({"flip": "0.5"}, "cache_features needs"),
         ({"model.config.finding_names": "[Hernia]"}, "finding_f1 needs"),
+        ({"pooled_references": "true"}, "takes no neighbours"),
         ({"version": "2"}, "version"),
         ({"card": "adcnet-ui"}, "did you mean adcnet-iu"),
     ],

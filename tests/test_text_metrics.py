@@ -12,6 +12,7 @@ from radscribe.cli import main
 from radscribe.evaluation import meteor, score
 from radscribe.evaluation.metrics import BertScore, Bleu, Cider, Meteor, Rouge
 from radscribe.evaluation.protocols import Protocol
+from radscribe.evaluation.text_scores import TextScorer
 
 needs_java = pytest.mark.skipif(shutil.which("java") is None, reason="METEOR needs Java")
 WORDS = ["the", "lungs", "lung", "are", "clear", "no", "large", "big", "heart", "effusion", "is", "."]
@@ -22,6 +23,16 @@ def random_texts(seed):
     rng = random.Random(seed)
     words, size, longest = WORDS[: rng.randint(2, 12)], rng.randint(1, 12), rng.choice([3, 15, 90])
     return [[" ".join(rng.choices(words, k=rng.randint(least, longest))) for _ in range(size)] for least in (0, 1)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_index_gives_the_scores_of_each_pair(seed):
+    predictions, references = ([text.split() for text in texts] for texts in random_texts(seed))
+    scorer = TextScorer(references)
+    for words in predictions:
+        pairwise = scorer.against(words, range(len(references)))
+        for name, scores in scorer.against_all(words).items():
+            assert scores == pytest.approx(pairwise[name][:, 0])
 
 
 def coco(predictions, references):

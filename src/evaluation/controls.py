@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .protocols import Protocol
-from .text_scores import ORDERS, Words, bleu_scores, ngrams
+from .text_scores import ORDERS, bleu_scores, ngrams, occurrences
 
 SHUFFLES = 5
 _MOST_TRAINING_TEXTS = 10_000
@@ -37,18 +37,14 @@ def best_fixed_text(train_texts: Sequence[str], protocol: Protocol, is_caption: 
     references = list(map(protocol.reference_words, texts))
     total_length = sum(map(len, references))
     # How many references hold an n-gram at least k times: the sum over k gives a text's clipped matches at once.
-    holders = Counter(key for words in references for n in ORDERS for key in _occurrences(words, n))
+    holders = Counter(key for words in references for n in ORDERS for key in occurrences(ngrams(words, n)))
 
     def merit(text: str) -> float:
         words = protocol.words(text)
-        matches = [sum(holders[key] for key in _occurrences(words, n)) for n in ORDERS]
+        matches = [sum(holders[key] for key in occurrences(ngrams(words, n))) for n in ORDERS]
         totals = [len(texts) * max(len(words) - n + 1, 0) for n in ORDERS]
         if is_caption:
             return matches[0] / max(totals[0] + total_length, 1)
         return float(bleu_scores(np.array([*matches, *totals, total_length]))["bleu4"])
 
     return max(dict.fromkeys(texts), key=merit)
-
-
-def _occurrences(words: Words, n: int) -> list[tuple[tuple[str, ...], int]]:
-    return [(gram, repeat) for gram, count in ngrams(words, n).items() for repeat in range(count)]

@@ -3,8 +3,9 @@
 They are computed here because resampling needs each study's counts, which that library does not give.
 """
 
+import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ import numpy as np
 
 Words = Sequence[str]
 Ngrams = Counter[tuple[str, ...]]
+Occurrence = tuple[tuple[str, ...], int]
 
 ORDERS = range(1, 5)
 _ROUGE_BETA = 1.2
@@ -20,6 +22,11 @@ _CIDER_SIGMA = 6.0
 
 def ngrams(words: Words, n: int) -> Ngrams:
     return Counter(zip(*(words[start:] for start in range(n)), strict=False))
+
+
+def occurrences(counts: Ngrams) -> list[Occurrence]:
+    """Each n-gram, numbered once for each time that it occurs. Those that two texts share are their clipped matches."""
+    return [(gram, repeat) for gram, count in counts.items() for repeat in range(count)]
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,33 @@ class TextScorer:
         """The same rows for one text against each of these references."""
         text = self._text(words, [ngrams(words, n) for n in ORDERS])
         return _by_metric(np.array([self._row(text, self._references[index]) for index in references]))
+
+    def against_all(self, words: Words) -> dict[str, np.ndarray]:
+        """One text's ROUGE-1 and CIDEr-D against every reference, through an index of their n-grams."""
+        text, (index, lengths) = self._text(words, [ngrams(words, n) for n in ORDERS]), self._index
+        matches, cosines = np.zeros((2, len(lengths)))
+        for counts, norm in zip(text.counts, text.norms, strict=True):
+            for key in filter(index.__contains__, occurrences(counts)):
+                holders, shares = index[key]
+                cosines[holders] += shares / (norm or 1)
+                if len(key[0]) == 1:
+                    matches[holders] += 1
+        closeness = np.exp(-((len(words) - lengths) ** 2) / (2 * _CIDER_SIGMA**2))
+        return {
+            "rouge1": 2 * matches / np.maximum(len(words) + lengths, 1),
+            "cider": 10 * cosines / len(ORDERS) * closeness,
+        }
+
+    @functools.cached_property
+    def _index(self) -> tuple[dict[Occurrence, tuple[np.ndarray, np.ndarray]], np.ndarray]:
+        """For each occurrence, the references that have it and its part in their cosines. Then their lengths."""
+        found: defaultdict[Occurrence, dict[int, float]] = defaultdict(dict)
+        for number, reference in enumerate(self._references):
+            for counts, norm in zip(reference.counts, reference.norms, strict=True):
+                for gram, repeat in occurrences(counts):
+                    found[gram, repeat][number] = counts[gram] * self._weights[gram] / (norm or 1)
+        index = {key: (np.array(list(own)), np.array(list(own.values()))) for key, own in found.items()}
+        return index, np.array([len(reference.words) for reference in self._references])
 
     def _read(self, words: Words) -> _Text:
         key = tuple(words)

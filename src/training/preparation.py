@@ -26,7 +26,7 @@ from .adaptation import adapt
 from .assembly import assemble, finding_names
 from .batches import Batcher, Study, read_studies
 from .finding_edits import FindingEditor
-from .frozen_features import fit_label_head
+from .label_head_fit import fit_label_head
 from .recipe import Recipe
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")

@@ -19,7 +19,7 @@ from radscribe.processing.finding_labeller import PATHOLOGIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1"]
-Reward = Literal["bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition"]
+Reward = Literal["bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition", "coherence"]
 
 
 class Section(BaseModel):
@@ -117,7 +117,14 @@ class SelfCriticalSection(Section):
     rewards: dict[Reward, NonNegativeFloat] = {"cider": 1.0}
     protocol: Literal["plain", "r2gen", "imageclef"] = "plain"
     neighbours: NonNegativeInt = 0
+    pooled_references: bool = False
     anchor_weight: NonNegativeFloat = 0.1
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        if self.pooled_references and (self.neighbours or self.rewards.get("bleu4") or self.rewards.get("rougeL")):
+            raise ValueError("pooled_references takes no neighbours, and no bleu4 or rougeL reward")
+        return self
 
 
 class GenerationSection(Section):
@@ -153,6 +160,8 @@ class Recipe(Section):
             raise ValueError("training.best_by: finding_f1 needs an adcnet model with some of CheXpert's findings")
         if (self.training.fit_label_head or self.self_critical.neighbours) and not self.training.cache_features:
             raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
+        if self.self_critical.pooled_references and not self.training.cache_features:
+            raise ValueError("self_critical.pooled_references needs training.cache_features")
         if self.training.fit_label_head and not (self.model.config.get("label_grid") or self.model.start_from):
             raise ValueError("training.fit_label_head needs model.config.label_grid")
         if self.model.type != "adcnet" and (self.data.finding_edits or "findings" in self.self_critical.rewards):

@@ -1,5 +1,6 @@
 """What a sampled text earns in self-critical training."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -12,44 +13,67 @@ from radscribe.processing.prose import split_sentences
 from radscribe.processing.tokenization_radscribe import split_words
 
 from .finding_edits import claims, rules_out
+from .like_studies import ReferencePool
 from .recipe import SelfCriticalSection
 
 _BACKGROUND_TEXTS = 20
 _SHORTEST_CONTENT_WORD = 4
+_COMMON_WORDS, _CHANCE_MEETINGS = 500, 1
 
 
 class Rewards:
-    """`references` lists, for each training text, the texts that its samples are scored against."""
+    """`references` says, for each training text, which texts its samples are scored against."""
 
     def __init__(
-        self, texts: Sequence[str], references: Sequence[Sequence[int]], settings: SelfCriticalSection
+        self, texts: Sequence[str], references: Sequence[Sequence[int]] | ReferencePool, settings: SelfCriticalSection
     ) -> None:
-        self.weights, self.references = settings.rewards, references
-        self.protocol = Protocol(settings.protocol, train_texts=texts)
+        self.weights = {name: weight for name, weight in settings.rewards.items() if weight}
+        self.references, self.protocol = references, Protocol(settings.protocol, train_texts=texts)
+        self.known_phrases = {phrase for text in texts for phrase in _phrases(text)}
+        self.clashes = clashing_words(texts) if "coherence" in self.weights else set()
+        if isinstance(references, ReferencePool):
+            texts = [texts[index] for index in references.members]
         words = list(map(self.protocol.reference_words, texts))
         self.scorer = TextScorer(words)
         # BLEU of one short text is mostly 0, so a text earns what it adds to a small corpus of unrelated pairs.
         unrelated = [self.scorer.against(words[index - 1], [index])["bleu"] for index in range(min(len(words), 500))]
         self.background = _BACKGROUND_TEXTS * np.concatenate(unrelated).mean(0)
-        self.modalities = list(map(modality_of, texts))
-        self.known_phrases = {phrase for text in texts for phrase in _phrases(text)}
+        self.modalities = np.array([modality_of(text) or "" for text in texts])
 
     def __call__(self, study: int, text: str, findings: Mapping[str, bool]) -> float:
         """`findings` are the pathologies that the decoder was told of, as present or not."""
-        scores = {
-            name: rows.mean(0)
-            for name, rows in self.scorer.against(self.protocol.words(text), self.references[study]).items()
-        }
-        gain = bleu_scores(self.background + scores.pop("bleu"))["bleu4"] - bleu_scores(self.background)["bleu4"]
-        earned = {name: float(score[0]) for name, score in scores.items()} | {
-            "bleu4": (_BACKGROUND_TEXTS + 1) * float(gain)
-        }
+        earned = self._against_references(study, text)
         if "findings" in self.weights:
             earned["findings"] = -finding_faults(text, findings)
-        earned["modality"] = float(self.modalities[study] is not None and modality_of(text) == self.modalities[study])
         earned["fluency"] = -len(_phrases(text) - self.known_phrases)
         earned["repetition"] = -repeated_words(text)
+        earned["coherence"] = -len(_word_pairs(set(split_words(text))) & self.clashes) if self.clashes else 0
         return sum(weight * earned[name] for name, weight in self.weights.items())
+
+    def _against_references(self, study: int, text: str) -> dict[str, float]:
+        words, same_modality = self.protocol.words(text), self.modalities == (modality_of(text) or "none")
+        if isinstance(self.references, ReferencePool):
+            weights, each = self.references.weights(study), self.scorer.against_all(words)
+            return {name: float(weights @ scores) for name, scores in (each | {"modality": same_modality}).items()}
+        scores = {name: rows.mean(0) for name, rows in self.scorer.against(words, self.references[study]).items()}
+        gain = bleu_scores(self.background + scores.pop("bleu"))["bleu4"] - bleu_scores(self.background)["bleu4"]
+        earned = {"bleu4": (_BACKGROUND_TEXTS + 1) * float(gain), "modality": float(same_modality[study])}
+        return earned | {name: float(score[0]) for name, score in scores.items()}
+
+
+def clashing_words(texts: Sequence[str]) -> set[tuple[str, str]]:
+    """Pairs such as "brain" and "kidney": so common that chance would put them in one text, yet they share none."""
+    vocabularies = [set(split_words(text)) for text in texts]
+    counts = Counter(word for words in vocabularies for word in words)
+    common = {word for word, _ in counts.most_common(_COMMON_WORDS)}
+    expected = {(a, b) for a, b in _word_pairs(common) if counts[a] * counts[b] >= _CHANCE_MEETINGS * len(texts)}
+    for words in vocabularies:
+        expected -= _word_pairs(words & common)
+    return expected
+
+
+def _word_pairs(words: set[str]) -> set[tuple[str, str]]:
+    return set(itertools.combinations(sorted(words), 2))
 
 
 def finding_faults(text: str, findings: Mapping[str, bool]) -> float:

@@ -11,7 +11,7 @@ from radscribe.modeling.global_batch import global_mean
 from radscribe.processing.finding_labeller import PATHOLOGIES
 
 from .batches import Batch, Batcher, image_inputs
-from .frozen_features import nearest_studies
+from .like_studies import ReferencePool, nearest_studies
 from .recipe import SelfCriticalSection
 from .rewards import Rewards
 
@@ -25,7 +25,8 @@ class SelfCritical:
     def __init__(self, model: PreTrainedModel, data: Batcher, settings: SelfCriticalSection) -> None:
         self.model, self.processor, self.settings = model, data.processor, settings
         texts = [data.processor.clean_text(study.text) for study in data.studies]
-        self.rewards = Rewards(texts, nearest_studies(data, settings.neighbours), settings)
+        references = ReferencePool(data) if settings.pooled_references else nearest_studies(data, settings.neighbours)
+        self.rewards = Rewards(texts, references, settings)
         self.usual_length = sum(len(text.split()) for text in texts) / len(texts)
 
     def losses(self, wrapped: nn.Module, batch: Batch) -> dict[str, Tensor]:

@@ -12,6 +12,10 @@ model:
     encoder_layers: 1
     decoder_layers: 2
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
+    loss_weighting: fixed  # with the paper's learned weights, so short a run writes one report for everyone
+    text_weight: 1.0
+    anomaly_weight: 0.1
+    contrastive_weight: 0.05
 data:
   dataset: iu_xray
   max_views: 2
@@ -25,10 +29,10 @@ images:
 text:
   max_tokens: 60
 training:
-  epochs: 5
+  epochs: 6
   batch_size: 16
   group_by_length: true
-  learning_rate: 2e-3
+  learning_rate: 3e-3
   weight_decay: 0.05
   schedule: cosine
   warmup_steps: 50
@@ -40,3 +44,5 @@ training:
   keep_checkpoints: 1
 generation:
   num_beams: 3
+  length_penalty: 2.0
+  no_repeat_ngram_size: 5

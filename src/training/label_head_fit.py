@@ -1,9 +1,7 @@
-"""What can be done directly on a frozen tower's cached features: find like studies, and fit the label head."""
+"""Fitting the label head directly on a frozen tower's cached features."""
 
 import logging
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,34 +9,14 @@ from transformers import PreTrainedModel
 
 from radscribe.evaluation.label_head import auroc, has_enough_cases
 from radscribe.modeling.findings import NO_FINDING, label_targets
-from radscribe.modeling.pooling import pool_grid
 
 from .batches import Batcher
+from .like_studies import describe, sample_studies
 
-_NEIGHBOUR_GRID = 4
-_MOST_STUDIES = 4000  # the fit's time grows with the cube of this
 _FOLDS = 5
 _PENALTIES = (2.0, 6.0, 18.0, 54.0)
 
 logger = logging.getLogger(__name__)
-
-
-def _describe(data: Batcher, views: Sequence[str], grid: int) -> Tensor | None:
-    """The mean over the readable views of their features on a coarse grid."""
-    rows = [data.features[path] for path in views if data.features and path in data.features]
-    return pool_grid(torch.from_numpy(np.stack(rows)).float().mean(0), grid).flatten() if rows else None
-
-
-def nearest_studies(data: Batcher, count: int) -> list[list[int]]:
-    """For each study, itself and then the `count` studies that look most like it."""
-    if not count:
-        return [[index] for index in range(len(data.studies))]
-    described = [_describe(data, study.images, _NEIGHBOUR_GRID) for study in data.studies]
-    blank = torch.zeros_like(next(row for row in described if row is not None))
-    rows = torch.stack([blank if row is None else row for row in described])
-    rows = F.normalize((rows - rows.mean(0)) / (rows.std(0) + 1e-6))
-    nearest = torch.cat([(part @ rows.T).topk(min(count + 1, len(rows))).indices for part in rows.split(1024)])
-    return [[own, *(index for index in row if index != own)][: count + 1] for own, row in enumerate(nearest.tolist())]
 
 
 @torch.no_grad()
@@ -50,12 +28,10 @@ def fit_label_head(model: PreTrainedModel, data: Batcher) -> None:
     config, head = model.config, model.encoder.label_head
     samples = [
         (index, row)
-        for index in torch.randperm(len(data.studies), generator=torch.Generator().manual_seed(0))[
-            :_MOST_STUDIES
-        ].tolist()
+        for index in sample_studies(data)
         # Also the first view alone, so that a study with one view gets the same kind of answer.
         for views in dict.fromkeys([tuple(data.studies[index].images), tuple(data.studies[index].images[:1])])
-        if (row := _describe(data, views, config.label_grid)) is not None
+        if (row := describe(data, views, config.label_grid)) is not None
     ]
     owners, features = torch.tensor([index for index, _ in samples]), torch.stack([row for _, row in samples])
     present, counted = label_targets(torch.tensor([data.studies[index].labels for index in owners]), config)
