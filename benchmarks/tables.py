@@ -6,7 +6,9 @@ A table stands between `<!-- table: NAME -->` and `<!-- /table -->`. To add a sc
 import argparse
 import json
 import re
+import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,54 @@ def read(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def chest_settings() -> Rows:
-    settings = {"`r2gen`": "r2gen", "`r2gen`, first view only": "single-view", "`plain`": "plain"}
-    runs = [read(f"chest-{name}") for name in settings.values()]
-    rows = [[score_title(name), *(f"{run['metrics'][name]:.3f}" for run in runs)] for name in CHEST]
-    return [["score", *settings], *rows, ["distinct reports", *(str(run["outputs"]["distinct"]) for run in runs)]]
+def over_seeds() -> Rows:
+    ways = read("chest-seeds")
+
+    def cell(score: dict[str, Any] | None) -> str:
+        if score is None:
+            return "-"
+        return f"{statistics.mean(score['seeds']):.3f} \u00b1 {statistics.stdev(score['seeds']):.3f}"
+
+    rows = [["score", *ways, "pipeline, shuffled", "p against shuffled"]]
+    for name in CHEST:
+        first = ways["pipeline"]["scores"][name]
+        control = [f"{first[key]:.3f}" if key in first else "-" for key in ("shuffled", "p_model_no_better")]
+        rows.append([score_title(name), *(cell(way["scores"].get(name)) for way in ways.values()), *control])
+    return [*rows, ["distinct reports", *(", ".join(map(str, way["distinct"])) for way in ways.values()), "-", "-"]]
+
+
+def experiment(name: str) -> Rows:
+    """A row for each setting, and then the fixed text, which is the same for all."""
+    systems = read(f"experiments/{name}")["systems"]
+    scores = list(systems[0]["scores"])
+
+    def cell(entry: dict[str, Any]) -> str:
+        mean = f"{entry['mean']:.3f}" + ("" if entry["deviation"] is None else f" \u00b1 {entry['deviation']:.3f}")
+        tests = " / ".join(f"{entry[key]:.3f}" for key in ("p", "p_seeds") if entry.get(key) is not None)
+        return "<br>".join(filter(None, [mean, "[{:.3f}, {:.3f}]".format(*entry["interval"]), tests and f"p {tests}"]))
+
+    rows = [["setting", *map(score_title, scores), "validation loss", "distinct texts"]]
+    for system in systems:
+        loss = statistics.mean(run["validation_loss"] for run in system["runs"])
+        distinct = ", ".join(str(run["distinct"]) for run in system["runs"])
+        rows.append([f"`{system['name']}`", *map(cell, system["scores"].values()), f"{loss:.3f}", distinct])
+    fixed = systems[0]["runs"][0]["controls"]["fixed"]
+    return [*rows, ["one fixed text", *("-" if fixed[n] is None else f"{fixed[n]:.3f}" for n in scores), "-", "1"]]
+
+
+def by_modality() -> Rows:
+    systems = read("experiments/caption-attention")["systems"][:2]
+    scores = ("rouge1", "cider", "bertscore", "modality_accuracy")
+
+    def mean(system: dict[str, Any], modality: str, score: str) -> str:
+        values = [run["by_modality"][modality]["metrics"][score] for run in system["runs"]]
+        return "-" if None in values else f"{statistics.mean(values):.3f}"
+
+    rows = [["the reference's modality", "figures", *map(score_title, scores)]]
+    for modality, block in systems[0]["runs"][0]["by_modality"].items():
+        cells = (" / ".join(mean(system, modality, score) for system in systems) for score in scores)
+        rows.append([modality, str(block["studies"]), *cells])
+    return rows
 
 
 def with_controls(name: str, scores: tuple[str, ...]) -> Rows:
@@ -56,10 +101,12 @@ def image_warnings() -> Rows:
 
 TABLES: dict[str, Callable[[], Any]] = {
     "chest-controls": lambda: with_controls("chest-r2gen", CHEST),
-    "chest-settings": chest_settings,
+    "chest-seeds": over_seeds,
     "chest-following": following,
     "chest-warnings": image_warnings,
     "caption-controls": lambda: with_controls("caption-imageclef", CAPTION),
+    "caption-modalities": by_modality,
+    **{file.stem: partial(experiment, file.stem) for file in RESULTS.glob("experiments/*.json")},
 }
 
 

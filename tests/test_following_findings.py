@@ -56,6 +56,7 @@ def test_finding_faults(text, faults):
         *((name, "Axial CT of the liver.") for name in ("bleu4", "rouge1", "rougeL", "cider")),
         ("modality", "Axial MRI of the chest shows a mass."),
         ("fluency", "Axial CT of the."),
+        ("ending", "Axial CT of the chest shows a."),
         ("repetition", "Axial CT of the chest chest chest."),
     ],
 )

@@ -19,7 +19,9 @@ from radscribe.processing.finding_labeller import PATHOLOGIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1"]
-Reward = Literal["bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition", "coherence"]
+Reward = Literal[
+    "bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition", "coherence", "ending"
+]
 
 
 class Section(BaseModel):

@@ -30,6 +30,7 @@ class Rewards:
         self.weights = {name: weight for name, weight in settings.rewards.items() if weight}
         self.references, self.protocol = references, Protocol(settings.protocol, train_texts=texts)
         self.known_phrases = {phrase for text in texts for phrase in _phrases(text)}
+        self.known_endings = {_ending(part) for text in texts for part in split_sentences(text)}
         self.clashes = clashing_words(texts) if "coherence" in self.weights else set()
         if isinstance(references, ReferencePool):
             texts = [texts[index] for index in references.members]
@@ -46,6 +47,7 @@ class Rewards:
         if "findings" in self.weights:
             earned["findings"] = -finding_faults(text, findings)
         earned["fluency"] = -len(_phrases(text) - self.known_phrases)
+        earned["ending"] = -float(_ending(text) not in self.known_endings)
         earned["repetition"] = -repeated_words(text)
         earned["coherence"] = -len(_word_pairs(set(split_words(text))) & self.clashes) if self.clashes else 0
         return sum(weight * earned[name] for name, weight in self.weights.items())
@@ -70,6 +72,10 @@ def clashing_words(texts: Sequence[str]) -> set[tuple[str, str]]:
     for words in vocabularies:
         expected -= _word_pairs(words & common)
     return expected
+
+
+def _ending(text: str) -> tuple[str, ...]:
+    return tuple(word for word in split_words(text) if word[0].isalnum())[-3:]
 
 
 def _word_pairs(words: set[str]) -> set[tuple[str, str]]:

@@ -6,12 +6,12 @@ model:
   tower: facebook/dinov2-small
   freeze_tower: true
   config:
-    hidden_size: 256
-    intermediate_size: 1024
+    hidden_size: 160
+    intermediate_size: 512
     num_attention_heads: 4
-    decoder_layers: 3
+    decoder_layers: 2
     max_position_embeddings: 128
-    dropout: 0.2
+    dropout: 0.15
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
   dataset: roco
@@ -22,12 +22,12 @@ images:
   image_mean: [0.485, 0.456, 0.406]
   image_std: [0.229, 0.224, 0.225]
 text:
-  max_tokens: 64
+  max_tokens: 40
 training:
-  epochs: 8
+  epochs: 7
   batch_size: 32
   group_by_length: true
-  learning_rate: 7e-4
+  learning_rate: 1.5e-3
   weight_decay: 0.05
   schedule: cosine
   warmup_steps: 100
@@ -36,15 +36,14 @@ training:
   cache_features: true
   best_by: [rouge1, cider]
 self_critical:
-  extra_epochs: 2
-  peak_rate: 1.5e-4
+  extra_epochs: 3
+  peak_rate: 4e-4
   samples: 4
-  sample_tokens: 24
+  sample_tokens: 20
   temperature: 0.65
   protocol: imageclef
-  neighbours: 3
-  rewards: {rouge1: 1.0, cider: 0.15, modality: 0.15, fluency: 0.004, repetition: 0.01}
+  pooled_references: true
+  rewards: {rouge1: 1.0, cider: 0.6, modality: 0.3, fluency: 0.003, repetition: 0.01, coherence: 0.012, ending: 0.03}
 generation:
-  num_beams: 3
-  length_penalty: 1.0
-  no_repeat_ngram_size: 2
+  num_beams: 1
+  no_repeat_ngram_size: 3
