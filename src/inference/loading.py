@@ -40,6 +40,8 @@ def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         return PreTrainedConfig.get_config_dict(source)[0]
     except (OSError, ValueError) as error:
+        if not Path(source).is_dir() and Path(source).parent.is_dir():  # more likely a mistyped folder than a Hub id
+            raise FileNotFoundError(f"{model}: no such folder, and the Hub gives no model of that name") from error
         raise OSError(f"{model}: cannot read its config: {str(error).splitlines()[0]}") from error
 
 

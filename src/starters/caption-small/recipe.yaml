@@ -10,12 +10,12 @@ model:
   embeddings: null
   freeze_embeddings_epochs: 0
   config:
-    hidden_size: 256
-    intermediate_size: 1024
+    hidden_size: 160
+    intermediate_size: 512
     num_attention_heads: 4
-    decoder_layers: 3
+    decoder_layers: 2
     max_position_embeddings: 128
-    dropout: 0.2
+    dropout: 0.15
     attention_dropout: 0.0
 data:
   target: null
@@ -55,18 +55,18 @@ augmentation:
   contrast: 0.0
   noise: 0.0
 text:
-  max_tokens: 64
+  max_tokens: 40
   min_count: 3
   domain_tokens: 0
 training:
   seed: 42
-  epochs: 8
+  epochs: 7
   max_steps: null
   batch_size: 32
   accumulation_steps: 1
   group_by_length: true
   optimizer: adamw
-  learning_rate: 0.0007
+  learning_rate: 0.0015
   tower_learning_rate: null
   weight_decay: 0.05
   schedule: cosine
@@ -89,22 +89,25 @@ training:
   trackers: []
   log_steps: 10
 self_critical:
-  extra_epochs: 2
-  peak_rate: 0.00015
+  extra_epochs: 3
+  peak_rate: 0.0004
   samples: 4
-  sample_tokens: 24
+  sample_tokens: 20
   temperature: 0.65
   rewards:
     rouge1: 1.0
-    cider: 0.15
-    modality: 0.15
-    fluency: 0.004
+    cider: 0.6
+    modality: 0.3
+    fluency: 0.003
     repetition: 0.01
+    coherence: 0.012
+    ending: 0.03
   protocol: imageclef
-  neighbours: 3
+  neighbours: 0
+  pooled_references: true
   anchor_weight: 0.1
 generation:
-  num_beams: 3
+  num_beams: 1
   length_penalty: 1.0
-  no_repeat_ngram_size: 2
+  no_repeat_ngram_size: 3
   repetition_penalty: 1.0
