@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import yaml
 from helpers import FINDINGS, dicom, draw, report, tiny_recipe
 from pydicom.data import get_testdata_file
+from transformers import PreTrainedConfig
 
 from radscribe.cli import main
 
@@ -93,6 +95,15 @@ def test_errors_are_one_line(scans, capsys, command, message):
     assert main(command.replace("iu-cpu", "iu-cpu --mixed_precision no").split()) == 1
     printed = capsys.readouterr()
     assert not printed.out and message in printed.err and printed.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [("scans/run", "no such folder, and the Hub"), ("org/run", "cannot read its config: unknown")]
+)
+def test_a_mistyped_folder_is_told_from_an_unknown_hub_id(scans, capsys, monkeypatch, model, message):
+    monkeypatch.setattr(PreTrainedConfig, "get_config_dict", Mock(side_effect=OSError("unknown\nand much advice")))
+    assert main(["generate", model, "scans"]) == 1
+    assert f"{model}: {message}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json", "processor_config.json"])

@@ -12,6 +12,7 @@ from transformers import AutoModel
 
 import radscribe
 from radscribe.cli import main
+from radscribe.inference.precision import choose_dtype
 from radscribe.modeling.fast_decoding import FastDecoding
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.read_ahead import read_ahead
@@ -123,6 +124,21 @@ def test_bfloat16_stays_near_float32(how):
             rough = model.encoder.tower(inputs["pixel_values"][0])
             assert model.generate(**inputs, num_beams=2, max_new_tokens=4, min_new_tokens=4).shape == (3, 5)
     assert rough.dtype == torch.bfloat16 and (rough - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [
+        ("avx2", torch.float32),
+        ("avx512_bf16", torch.bfloat16),
+        ("avx512_bf16 avx512_fp16 amx_bf16", torch.bfloat16),
+        ("avx512_bf16 avx512_fp16", torch.float32),
+    ],
+)
+def test_auto_takes_bfloat16_on_the_cpus_that_gain_from_it(features, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: "avx512_bf16" in features)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features.split(), True), raising=False)
+    assert choose_dtype("auto", torch.device("cpu")) == dtype
 
 
 def test_the_dtype_is_the_one_asked_for(kind, trained, tmp_path, capsys):

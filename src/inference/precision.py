@@ -13,7 +13,13 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether it computes in bfloat16. Where that is only emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not _is_amx_hidden()
+
+
+def _is_amx_hidden() -> bool:
+    """The Xeons that have AVX-512 FP16 owe their bfloat16 speed to AMX, which a virtual machine may switch off."""
+    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(features.get("avx512_fp16")) and not features.get("amx_bf16")
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
