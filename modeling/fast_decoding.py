@@ -67,7 +67,12 @@ class _Layer:
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
+    """`mask` is added to the scores."""
+    if keys.is_cpu and keys.dtype == torch.float32:  # for so few queries, two products beat the fused kernel
+        scores = (queries @ keys.mT).mul_(keys.shape[-1] ** -0.5)
+        mixed = (scores if mask is None else scores.add_(mask)).softmax(-1) @ values
+    else:
+        mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
     return mixed.transpose(1, 2).reshape(-1, keys.shape[1] * keys.shape[3])
 
 
@@ -88,8 +93,9 @@ class FastDecoding(EncoderDecoderCache):
         if not self.seen:
             self.steps = [_Layer(layer, memory, rows) for layer in self.decoder.layers]
             self.words = PackedLinear(rows, self.output_layer)
-            self.image_mask = None if memory_mask is None or memory_mask.all() else key_mask(memory_mask)
             zero = memory.new_zeros((), dtype=self.words.bias.dtype)
+            present = key_mask(memory_mask)
+            self.image_mask = None if present is None or present.all() else torch.where(present, zero, -torch.inf)
             self.own_entry = torch.where(torch.eye(self.beams, device=memory.device).bool(), zero, -torch.inf)
             self.own_entry = self.own_entry.repeat(rows // self.beams, 1)
             self.ancestry = self.own_entry[:, :0]  # (rows, entries): 0 for a beam's own history

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from .familiarity import FAMILIARITY_FILE, Familiarity
 from .fast_decoding import FastDecoding
 from .global_batch import global_mean
 from .packed_layers import is_unaltered
+from .token_bans import with_bans_in_place
 from .transformer import Decoder
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
@@ -190,6 +192,19 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
             return super()._prepare_cache_for_generation(generation_config, model_kwargs, mode, *args, **kwargs)
         model_kwargs["cache"] = FastDecoding(self.decoder, self.lm_head, generation_config.num_beams)
         return None
+
+    def _get_logits_processor(self, *args: Any, **kwargs: Any) -> Any:
+        processors = super()._get_logits_processor(*args, **kwargs)
+        is_fast = isinstance((kwargs.get("model_kwargs") or {}).get("cache"), FastDecoding)
+        return with_bans_in_place(processors, self.lm_head.out_features) if is_fast else processors
+
+    @wraps(GenerationMixin.prepare_inputs_for_generation)  # `generate` reads the signature
+    def prepare_inputs_for_generation(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        # After the first, a fast step needs three inputs and none of the stock method's work.
+        if isinstance(cache := kwargs.get("cache"), FastDecoding) and cache.seen:
+            new = input_ids[:, cache.seen :].to(cache.ancestry.device)
+            return {"decoder_input_ids": new, "encoder_outputs": kwargs["encoder_outputs"], "cache": cache}
+        return super().prepare_inputs_for_generation(input_ids, *args, **kwargs)
 
     def _prepare_static_cache(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError(_DYNAMIC_CACHE_ONLY)

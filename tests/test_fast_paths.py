@@ -8,12 +8,19 @@ import torch
 from helpers import draw, encoded, epochs_of, random_inputs, report, run_python, tiny_model, train_command, train_tiny
 from PIL import Image
 from torch.testing import assert_close
-from transformers import AutoModel
+from transformers import (
+    AutoModel,
+    LogitsProcessorList,
+    MinLengthLogitsProcessor,
+    MinNewTokensLengthLogitsProcessor,
+    NoRepeatNGramLogitsProcessor,
+)
 
 import radscribe
 from radscribe.cli import main
 from radscribe.inference.precision import choose_dtype
 from radscribe.modeling.fast_decoding import FastDecoding
+from radscribe.modeling.token_bans import with_bans_in_place
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.read_ahead import read_ahead
 
@@ -36,6 +43,9 @@ def fast_steps(monkeypatch):
         {"num_beams": 3, "do_sample": True},
         {"do_sample": True, "top_p": 0.9, "num_return_sequences": 3},
         {"num_beams": 2, "decoder_input_ids": torch.tensor([[1, 5, 6], [1, 7, 8], [1, 9, 9]])},
+        {"no_repeat_ngram_size": 1, "eos_token_id": [2, 7, 99]},
+        {"num_beams": 2, "no_repeat_ngram_size": 2, "min_new_tokens": None, "min_length": 9, "eos_token_id": [2, 5]},
+        {"num_beams": 2, "no_repeat_ngram_size": 2, "repetition_penalty": 1.3},
         {"num_beams": 3, "min_new_tokens": 70, "max_new_tokens": 70},  # past the table's first size
     ],
 )
@@ -48,6 +58,24 @@ def test_the_fast_step_gives_the_plain_ones_tokens(kind, options, fast_steps, de
     assert not fast_steps
     torch.manual_seed(0)
     assert torch.equal(model.generate(**options), plain) and fast_steps
+
+
+@pytest.mark.parametrize("written", range(1, 9))
+def test_the_bans_written_in_place_are_the_stock_ones(written):
+    torch.manual_seed(written)
+    tokens, scores = torch.randint(3, (20, written)), torch.randn(20, 6)
+    stock = [NoRepeatNGramLogitsProcessor(3), MinLengthLogitsProcessor(4, [4, -1])]
+    stock = LogitsProcessorList([*stock, MinNewTokensLengthLogitsProcessor(2, 4, 5)])
+    expected = stock(tokens, scores.clone())
+    assert with_bans_in_place(stock, 6)(tokens, scores) is scores and torch.equal(scores, expected)
+
+
+def test_scores_that_the_caller_keeps_are_not_written_into():
+    model, kept = tiny_model("adcnet"), torch.zeros(3, 24)
+    own = LogitsProcessorList([lambda _, scores: kept, NoRepeatNGramLogitsProcessor(1)])
+    model.generate(**random_inputs("adcnet"), max_new_tokens=4, logits_processor=own)
+    options = {"return_dict_in_generate": True, "output_logits": True, "min_new_tokens": 4, "max_new_tokens": 4}
+    assert not kept.any() and torch.stack(model.generate(**random_inputs("adcnet"), **options).logits).isfinite().all()
 
 
 def test_hooks_and_replaced_layers_are_never_passed_over(fast_steps):
