@@ -100,14 +100,19 @@ class FastDecoding(EncoderDecoderCache):
             self.own_entry = self.own_entry.repeat(rows // self.beams, 1)
             self.ancestry = self.own_entry[:, :0]  # (rows, entries): 0 for a beam's own history
         for token in token_ids.split(1, dim=1):
-            states, mask = self.decoder.embeddings(token, self.seen)[:, 0], None
-            if self.beams > 1:
-                self.ancestry = torch.cat([self.ancestry, self.own_entry], dim=1)
-                mask = self.ancestry.view(rows // self.beams, 1, self.beams, -1)
-            for layer in self.steps:
-                states = layer.step(states, self.seen * self.beams, mask, self.image_mask, self.beams)
-            self.seen += 1
-        return self.words(self.decoder.norm(states))[:, None]
+            states = self._read(token)
+        return self.words(states)[:, None]
+
+    @torch.inference_mode()  # spares the many small operations their bookkeeping; the logits stay ordinary tensors
+    def _read(self, token: Tensor) -> Tensor:
+        states, mask = self.decoder.embeddings(token, self.seen)[:, 0], None
+        if self.beams > 1:
+            self.ancestry = torch.cat([self.ancestry, self.own_entry], dim=1)
+            mask = self.ancestry.view(len(token) // self.beams, 1, self.beams, -1)
+        for layer in self.steps:
+            states = layer.step(states, self.seen * self.beams, mask, self.image_mask, self.beams)
+        self.seen += 1
+        return self.decoder.norm(states)
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         self.ancestry = self.ancestry[beam_idx]
