@@ -1,7 +1,10 @@
 """Fine-tuning, and sweeps."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ from helpers import CASES, draw, report, tiny_recipe, write_csv
 
 import radscribe
 from radscribe.cli import main, sweep
+from radscribe.cli.arguments import parse_arguments
 
 
 def own_report(heart, fluid):
@@ -88,6 +92,27 @@ def test_a_sweep_skips_finished_runs_and_feeds_compare(drawn_data, tmp_path, mon
     assert main(["compare", "out/results/use_frfa=True", "out/results/use_frfa=False", "--json"]) == 0
     assert [system["seeds"] for system in json.loads(capsys.readouterr().out)["systems"]] == [2, 2]
     assert main([*command, "--batch_size", "4"]) == 1 and "batch_size 8, not 4" in capsys.readouterr().err
+
+
+def test_two_sweeps_at_once_train_their_common_run_once(tmp_path, monkeypatch):
+    both_started, trained, finish = Barrier(2, timeout=60), [], sweep._finish
+
+    def execute(words):
+        if "train" in words:
+            trained.append(words)
+        else:
+            (results := tmp_path / "results/recipe/seed-42").mkdir(parents=True)
+            (results / "results.json").touch()
+        return True
+
+    monkeypatch.setattr(sweep, "_execute", execute)
+    monkeypatch.setattr(sweep, "_finish", lambda *args: (both_started.wait(), finish(*args))[1])
+    monkeypatch.setattr(sweep, "compare_runs", Mock())
+    monkeypatch.setattr(sweep, "format_comparison", Mock())
+    command = f"sweep --recipe adcnet-iu --data_dir none --output_dir {tmp_path}".split()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(sweep.run, [parse_arguments(command) for _ in range(2)])) == [0, 0]
+    assert len(trained) == 1
 
 
 def test_a_sweep_from_options_is_checked_before_it_starts(tmp_path, capsys):

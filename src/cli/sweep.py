@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from filelock import FileLock
+
 from radscribe.evaluation.comparison import compare_runs
 from radscribe.evaluation.rendering import format_comparison
 from radscribe.evaluation.run_files import RESULTS_FILE
@@ -36,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     logger.info("%d of %d runs are finished", len(trials) - len(waiting), len(trials))
-    if failed := [str(trial.place) for trial in waiting if not _run_trial(sweep, trial, arguments)]:
+    if failed := [str(trial.place) for trial in waiting if not _finish(sweep, trial, arguments)]:
         raise OSError(f"{len(failed)} runs failed: {', '.join(failed)}. The same command tries them again")
     results = [arguments.output_dir / "results" / name for name in dict.fromkeys(trial.setting for trial in trials)]
     logger.info("radscribe compare %s", shlex.join(map(str, results)))
@@ -77,11 +79,17 @@ def _execute(command: list[str]) -> bool:
     return subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0
 
 
-def _run_trial(sweep: Sweep, trial: Trial, arguments: argparse.Namespace) -> bool:
+def _finish(sweep: Sweep, trial: Trial, arguments: argparse.Namespace) -> bool:
+    """Sweeps that share a folder may have a run in common. The second to reach it waits, and finds it finished."""
     logger.info("running %s", trial.place)
+    (locks := arguments.output_dir / ".locks").mkdir(parents=True, exist_ok=True)
+    with FileLock(locks / "-".join(trial.place.parts)):
+        return _is_finished(sweep, trial, arguments.output_dir) or _run_trial(sweep, trial, arguments)
+
+
+def _run_trial(sweep: Sweep, trial: Trial, arguments: argparse.Namespace) -> bool:
     model, results = (arguments.output_dir / part / trial.place for part in ("models", "results"))
     launcher = shlex.split(arguments.launcher) if arguments.launcher else [sys.executable]
-    arguments.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.output_dir) as scratch:
         (recipe := Path(scratch) / RECIPE_FILE).write_text(recipe_yaml(trial.recipe), encoding="utf-8")
         training = [
