@@ -16,6 +16,8 @@ class SwinBartConfig(RadscribeConfig):
     Args:
         regional_attention: How the regions are weighed; see `RegionalAttention`.
         regional_attention_heads: Number of heads in `"multi_head"` mode.
+        regional_temperature: Divides the regions' scores. The root of the tower's width keeps the weights from
+            piling on one region early in training.
         num_image_tokens: The regions are pooled to this many tokens for the decoder.
         projection_dropout: Dropout after the projection to the decoder's width.
     """
@@ -32,6 +34,7 @@ class SwinBartConfig(RadscribeConfig):
 
     regional_attention: Literal["scale", "sum", "multi_head", "gated", "off"] = "scale"
     regional_attention_heads: int = 8
+    regional_temperature: float | int = 1.0
     num_image_tokens: int = 29
     projection_dropout: float | int = 0.1
     vocab_size: int = 30522
@@ -51,4 +54,5 @@ class SwinBartConfig(RadscribeConfig):
 
     def validate_regions(self) -> None:
         self._require_positive("regional_attention_heads", "num_image_tokens", "max_position_embeddings")
+        self._require_positive("regional_temperature")
         self._require_fraction("projection_dropout")

@@ -23,6 +23,7 @@ _BART_NAMES = {
 }
 _BY_LAYER = ("stage_names", "out_features", "out_indices")
 _BART_POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
+_BART_MEMORY_SCALE = 0.1  # BART-base's encoder gives values of about 0.15, and a new projection of about 0.7
 
 
 @contextmanager
@@ -76,7 +77,10 @@ def bart_sizes(bart: PreTrainedConfig) -> dict[str, Any]:
 
 
 def load_bart_decoder(model: SwinBartForConditionalGeneration, bart: PreTrainedModel) -> None:
-    """Copy BART's decoder, all but its word embeddings: `transplant_embeddings` sets those."""
+    """Copy BART's decoder, all but its word embeddings: `transplant_embeddings` sets those.
+
+    The projection is scaled down, or its random output would drown the text in the pretrained layers.
+    """
     weights = {}
     for name, tensor in bart.decoder.state_dict().items():
         if not name.endswith("k_proj.bias"):  # it cancels in the softmax, so the outputs stay the same
@@ -86,6 +90,8 @@ def load_bart_decoder(model: SwinBartForConditionalGeneration, bart: PreTrainedM
     weights["embeddings.positions.weight"] = weights["embeddings.positions.weight"][_BART_POSITION_OFFSET:]
     weights["embeddings.words.weight"] = model.get_input_embeddings().weight
     model.decoder.load_state_dict(weights)
+    with torch.no_grad():
+        model.encoder.projection.weight.mul_(_BART_MEMORY_SCALE)
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ class RegionalAttention(nn.Module):
 
     def __init__(self, config: SwinBartConfig, width: int) -> None:
         super().__init__()
-        self.mode = config.regional_attention
+        self.mode, self.temperature = config.regional_attention, config.regional_temperature
         heads = config.regional_attention_heads if self.mode == "multi_head" else 1
         if width % heads:
             raise ValueError(f"regional_attention_heads ({heads}) must divide the tower's width ({width})")
@@ -30,6 +30,6 @@ class RegionalAttention(nn.Module):
     def forward(self, regions: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, regions, width) to the weighted regions and the weights (batch, heads, regions)."""
         scored = self.content(regions).tanh() * self.gate(regions).sigmoid() if self.mode == "gated" else regions
-        weights = self.score(scored).softmax(1)  # (batch, regions, heads)
+        weights = (self.score(scored) / self.temperature).softmax(1)  # (batch, regions, heads)
         weighted = (regions.unflatten(2, (weights.shape[2], -1)) * weights[..., None]).flatten(2)
         return weighted.sum(1, keepdim=True) if self.mode == "sum" else weighted * regions.shape[1], weights.mT

@@ -44,6 +44,15 @@ def test_regional_attention_worked_example(mode, score, weights, expected):
     assert_close(module(REGIONS), (torch.tensor([expected]).float(), torch.tensor([weights])))
 
 
+@torch.no_grad()
+def test_the_temperature_divides_the_scores():
+    module = RegionalAttention(SwinBartConfig(regional_temperature=4), width=2)
+    module.score.weight.copy_(torch.tensor([[4 * LN3, 0]]))
+    assert_close(module(REGIONS)[1], torch.tensor([[[0.75, 0.25]]]))
+    with pytest.raises(Exception, match="regional_temperature must be above 0"):
+        SwinBartConfig(regional_temperature=0)
+
+
 @pytest.mark.parametrize("mode", ["scale", "sum", "multi_head", "gated", "off"])
 def test_only_the_literal_sum_gives_copies(mode):
     tokens = tiny_model("swin_bart", regional_attention=mode).encoder(**random_inputs("swin_bart")).last_hidden_state
@@ -71,7 +80,9 @@ def tiny_bart():
 def test_the_decoder_equals_barts(name):
     bart = fetch_model(name) if name else tiny_bart()
     model = tiny_model("swin_bart", vocab_size=bart.config.vocab_size, **bart_sizes(bart.config))
+    projection = model.encoder.projection.weight.clone()
     load_bart_decoder(model, bart)
+    assert_close(model.encoder.projection.weight, projection / 10)
     transplant_embeddings(model, bart)
     tokens, memory = torch.randint(4, 30, (2, 9)), torch.randn(2, 5, bart.config.d_model)
     expected = bart.decoder(input_ids=tokens, encoder_hidden_states=memory).last_hidden_state

@@ -11,6 +11,7 @@ model:
     num_attention_heads: 4
     decoder_layers: 2
     max_position_embeddings: 128
+    regional_temperature: 32  # the root of the tower's width; at 1 these learning rates make training unstable
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
   dataset: roco

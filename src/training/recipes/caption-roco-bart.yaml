@@ -1,4 +1,4 @@
-# BART-base's whole decoder on the frozen Swin-B, for one epoch on a CPU. BERT's embeddings stand in for PubMedBERT's.
+# BART-base's whole decoder on the frozen Swin-B, for two epochs on a CPU. BERT's embeddings stand in for PubMedBERT's.
 version: 1
 card: caption-roco-bart
 model:
@@ -8,10 +8,11 @@ model:
   decoder: facebook/bart-base
   embeddings: google-bert/bert-base-uncased
   config:
+    regional_temperature: 32  # the root of the tower's width; at 1 these learning rates make training unstable
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
   dataset: roco
-  max_validation_studies: 64  # there is one epoch, and so none to choose
+  max_validation_studies: 64  # enough to choose between two epochs
 images:
   resize_mode: squash
   resize_to: 224
@@ -22,10 +23,10 @@ text:
   max_tokens: 40
   domain_tokens: 200
 training:
-  epochs: 1
+  epochs: 2
   batch_size: 16
   group_by_length: true
-  learning_rate: 2e-4
+  learning_rate: 1e-4
   weight_decay: 0.01
   schedule: cosine
   warmup_steps: 20
