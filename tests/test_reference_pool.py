@@ -2,7 +2,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from helpers import epochs_of, tiny_recipe
 
 from radscribe.training import like_studies
@@ -24,23 +23,25 @@ def two_kinds():
     return SimpleNamespace(studies=studies, features=features)
 
 
+def test_the_weight_goes_to_like_studies(two_kinds):
+    pool = ReferencePool(two_kinds)
+    for study in range(len(TEXTS)):
+        assert pool.weights(study)[np.array(pool.members) % 2 == study % 2].sum() > 0.7
+
+
 @pytest.mark.parametrize("most", [4000, 16])
-def test_the_weight_goes_to_like_studies_and_never_to_the_study_itself(two_kinds, most, monkeypatch):
+def test_a_studys_weights_are_those_of_a_regression_without_it(two_kinds, most, monkeypatch):
     monkeypatch.setattr(like_studies, "_MOST_STUDIES", most)
     pool = ReferencePool(two_kinds)
-    members = np.array(pool.members)
+    members, rows = np.array(pool.members), pool.rows.double().numpy()
     assert len(members) == min(most, len(TEXTS))
+    kernel = np.exp(like_studies._POOL_SHARPNESS * (rows @ rows.T - 1))
     for study in range(len(TEXTS)):
-        weights = pool.weights(study)
+        others, weights = members[members != study], pool.weights(study)
+        penalised = kernel[np.ix_(others, others)] + like_studies._POOL_PENALTY * np.eye(len(others))
+        solved = np.linalg.solve(penalised, kernel[others, study])
+        assert weights[members != study] == pytest.approx(solved + (1 - solved.sum()) / len(others), abs=1e-5)
         assert weights.sum() == pytest.approx(1, abs=1e-5) and not weights[members == study].any()
-        assert weights[members % 2 == study % 2].sum() > 0.7
-
-
-def test_a_members_weights_are_those_of_a_regression_without_it(two_kinds):
-    pool = ReferencePool(two_kinds)
-    kernel = pool._likeness(pool.rows[pool.members])
-    solved = torch.linalg.solve(kernel[1:, 1:] + like_studies._POOL_PENALTY * torch.eye(39), kernel[1:, 0])
-    assert pool.weights(pool.members[0])[1:] == pytest.approx((solved + (1 - solved.sum()) / 39).numpy(), abs=1e-5)
 
 
 @pytest.mark.parametrize("reward", ["rouge1", "cider", "modality"])
