@@ -91,7 +91,7 @@ def load_bart_decoder(model: SwinBartForConditionalGeneration, bart: PreTrainedM
     weights["embeddings.words.weight"] = model.get_input_embeddings().weight
     model.decoder.load_state_dict(weights)
     with torch.no_grad():
-        model.encoder.projection.weight.mul_(_BART_MEMORY_SCALE)
+        model.get_parameter("encoder.projection.weight").mul_(_BART_MEMORY_SCALE)
 
 
 @torch.no_grad()

@@ -54,7 +54,7 @@ class Rewards:
 
     def _against_references(self, study: int, text: str) -> dict[str, float]:
         words, same_modality = self.protocol.words(text), self.modalities == (modality_of(text) or "none")
-        if isinstance(self.references, ReferencePool):
+        if not isinstance(self.references, Sequence):
             weights, each = self.references.weights(study), self.scorer.against_all(words)
             return {name: float(weights @ scores) for name, scores in (each | {"modality": same_modality}).items()}
         scores = {name: rows.mean(0) for name, rows in self.scorer.against(words, self.references[study]).items()}
