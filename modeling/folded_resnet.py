@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .packed_layers import FoldedConvolution, computing_dtype, is_unaltered
+from .winograd import is_matmul_exact
 
 _PLAIN = {"ResNet", "Bottleneck", "BasicBlock", "Sequential", "Conv2d", "BatchNorm2d", "ReLU", "MaxPool2d", "Identity"}
 _HEAD = {"SelectAdaptivePool2d", "AdaptiveAvgPool2d", "Flatten", "Linear"}
@@ -46,7 +47,7 @@ class FoldedResNet:
 
     def _identity(self) -> list[object]:
         stamps = ((tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in self._tensors())
-        return [computing_dtype(self.network.conv1.weight), *stamps]
+        return [computing_dtype(self.network.conv1.weight), is_matmul_exact(), *stamps]
 
     def is_current(self) -> bool:
         return self._stamp == self._identity() and torch.equal(self._values, torch.cat(self._watched))

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules import module as modules
 
+from .winograd import WinogradConvolution, suits_winograd
+
 _FEW_ROWS = 3  # up to here the stock float32 product reads the weights as they lie, and is the faster one
+_NARROW = 16  # with fewer channels, the backward pass of a strided 1 x 1 convolution crashes oneDNN on several threads
 
 
 def computing_dtype(weight: Tensor) -> torch.dtype:
@@ -75,18 +78,42 @@ class FoldedConvolution:
         self.weight = (convolution.weight * scale[:, None, None, None]).to(dtype, memory_format=torch.channels_last)
         self.geometry = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
         self.is_packed = pack and _has_kernels(self.weight)
+        self.layouts: dict[tuple[int, ...], Tensor] = {}
+        self.winograd = None
+        if self.is_packed and dtype == torch.float32 and suits_winograd(convolution):
+            self.winograd = WinogradConvolution(self.weight, self.bias)
+            del self.weight
 
     def __call__(self, features: Tensor, relu: bool = True, shortcut: Tensor | None = None) -> Tensor:
         """With a `shortcut`, that is added before the ReLU, and may be overwritten."""
-        if not self.is_packed:
-            padding, stride, dilation, groups = self.geometry
-            features = F.conv2d(features, self.weight, self.bias, stride, padding, dilation, groups)
-            features = features if shortcut is None else features.add_(shortcut)
-            return features.relu_() if relu else features
+        if self.winograd is not None:
+            features = self.winograd(features)
+        elif self.is_packed:
+            return self._fused(features, relu, shortcut)
+        else:
+            features = self._stock(features)
+        features = features if shortcut is None else features.add_(shortcut)
+        return features.relu_() if relu else features
+
+    def _stock(self, features: Tensor) -> Tensor:
+        padding, stride, dilation, groups = self.geometry
+        if self.weight.shape[2:] == (1, 1) and padding == (0, 0) and self.weight.shape[1] < _NARROW:
+            features, stride = features[:, :, :: stride[0], :: stride[1]], (1, 1)
+        return F.conv2d(features, self.weight, self.bias, stride, padding, dilation, groups)
+
+    def _fused(self, features: Tensor, relu: bool, shortcut: Tensor | None) -> Tensor:
         kernels = torch.ops.mkldnn
-        if not self.weight.is_mkldnn:
-            self.weight = kernels._reorder_convolution_weight(self.weight, *self.geometry, features.shape)
-        common = (features, self.weight, self.bias, *self.geometry)
+        common = (features, self._weight_for(features.shape), self.bias, *self.geometry)
         if shortcut is None:
             return kernels._convolution_pointwise.default(*common, "relu" if relu else "none", [], None)
         return kernels._convolution_pointwise_.binary(shortcut, *common, "add", 1.0, "relu", [], None)
+
+    def _weight_for(self, shape: torch.Size) -> Tensor:
+        """A few layers want another layout for one image than for several, and would convert it at every call."""
+        kernels, case = torch.ops.mkldnn, (*shape, torch.get_num_threads())
+        if case not in self.layouts:
+            packed = kernels._reorder_convolution_weight(self.weight.to_dense(), *self.geometry, shape)
+            describe = kernels._get_mkldnn_serialized_md
+            alike = (known for known in list(self.layouts.values()) if torch.equal(describe(known), describe(packed)))
+            self.weight = self.layouts[case] = next(alike, packed)
+        return self.layouts[case]

@@ -1,4 +1,4 @@
-"""The bans on an early end and on repeated n-grams, written into the scores.
+"""The bans on suppressed tokens, an early end and repeated n-grams, written into the scores.
 
 The stock processors copy the scores of the whole vocabulary up to twice each, to change a few of them.
 """
@@ -13,13 +13,14 @@ from transformers import (
     MinLengthLogitsProcessor,
     MinNewTokensLengthLogitsProcessor,
     NoRepeatNGramLogitsProcessor,
+    SuppressTokensLogitsProcessor,
 )
 
 
 class _TokenBans(LogitsProcessor):
     def __init__(self, vocab_size: int) -> None:
         self.vocab_size = vocab_size
-        self.early_ends: list[tuple[int, Tensor]] = []  # up to which length, and which tokens
+        self.banned: list[tuple[float, Tensor]] = []  # up to which length, and which tokens
         self.ngram_sizes: list[int] = []
 
     def take_over(self, stock: Any) -> bool:
@@ -28,20 +29,21 @@ class _TokenBans(LogitsProcessor):
             self.ngram_sizes.append(stock.ngram_size)
             return True
         if type(stock) is MinLengthLogitsProcessor:
-            length = stock.min_length
+            length, tokens = stock.min_length, stock.eos_token_id
         elif type(stock) is MinNewTokensLengthLogitsProcessor:
-            length = stock.prompt_length_to_skip + stock.min_new_tokens
+            length, tokens = stock.prompt_length_to_skip + stock.min_new_tokens, stock.eos_token_id
+        elif type(stock) is SuppressTokensLogitsProcessor:
+            length, tokens = torch.inf, stock.suppress_tokens
         else:
             return False
-        ends = stock.eos_token_id
-        self.early_ends.append((length, ends[(ends >= 0) & (ends < self.vocab_size)].long()))
+        self.banned.append((length, tokens[(tokens >= 0) & (tokens < self.vocab_size)].long()))
         return True
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         written = input_ids.shape[1]
-        for length, ends in self.early_ends:
+        for length, tokens in self.banned:
             if written < length:
-                scores.index_fill_(1, ends.to(scores.device), -torch.inf)
+                scores.index_fill_(1, tokens.to(scores.device), -torch.inf)
         for size in self.ngram_sizes:
             if written >= size:
                 ngrams = input_ids.unfold(1, size, 1)

@@ -14,12 +14,14 @@ from transformers import (
     MinLengthLogitsProcessor,
     MinNewTokensLengthLogitsProcessor,
     NoRepeatNGramLogitsProcessor,
+    SuppressTokensLogitsProcessor,
 )
 
 import radscribe
 from radscribe.cli import main
 from radscribe.inference.precision import choose_dtype
 from radscribe.modeling.fast_decoding import FastDecoding
+from radscribe.modeling.packed_layers import FoldedConvolution
 from radscribe.modeling.token_bans import with_bans_in_place
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.read_ahead import read_ahead
@@ -66,6 +68,7 @@ def test_the_bans_written_in_place_are_the_stock_ones(written):
     tokens, scores = torch.randint(3, (20, written)), torch.randn(20, 6)
     stock = [NoRepeatNGramLogitsProcessor(3), MinLengthLogitsProcessor(4, [4, -1])]
     stock = LogitsProcessorList([*stock, MinNewTokensLengthLogitsProcessor(2, 4, 5)])
+    stock.append(SuppressTokensLogitsProcessor([3, 99]))
     expected = stock(tokens, scores.clone())
     assert with_bans_in_place(stock, 6)(tokens, scores) is scores and torch.equal(scores, expected)
 
@@ -90,8 +93,8 @@ def test_hooks_and_replaced_layers_are_never_passed_over(fast_steps):
     assert not model.generate(**random_inputs("adcnet"), max_new_tokens=2)[:, 1:].any() and calls and not fast_steps
 
 
-def resnet_model(architecture):
-    arguments = {"layers": [2, 1, 1, 1], "channels": [8, 8, 16, 16]}
+def resnet_model(architecture, channels=(8, 8, 16, 16)):
+    arguments = {"layers": [2, 1, 1, 1], "channels": list(channels)}
     tower = {"model_type": "timm_wrapper", "architecture": architecture, "model_args": arguments}
     model = tiny_model("adcnet", vision_config=tower)
     for name, tensor in model.encoder.tower.state_dict().items():
@@ -118,6 +121,56 @@ def test_the_folded_tower_gives_the_plain_ones_features_and_gradients(architectu
     ]
     for folded, plain in zip(*gradients, strict=True):
         assert_close(folded, plain, rtol=1e-3, atol=1e-3 * float(plain.abs().max()))
+
+
+def test_a_narrow_tower_trains_on_several_threads():
+    script = """
+import timm, torch
+from radscribe.modeling.folded_resnet import FoldedResNet
+torch.set_num_threads(2)
+network = timm.create_model("resnet18", layers=[1, 1, 1, 1], channels=[8, 8, 16, 16]).eval()
+for _ in range(30):
+    FoldedResNet(network, pack=False)(torch.randn(3, 3, 64, 64)).sum().backward()
+assert all(weight.grad.isfinite().all() for weight in network.layer2.parameters())
+"""
+    run_python("-c", script)  # in a process of its own, since the failure is a crash
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs the x86 kernels")
+@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(128, 128, 3), (256, 160, 3), (256, 1024, 1)])
+@torch.no_grad()
+def test_a_packed_convolution_gives_the_plain_ones_result_at_every_size(inputs, outputs, kernel):
+    torch.manual_seed(0)
+    convolution = torch.nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    norm = torch.nn.BatchNorm2d(outputs).eval()
+    norm.running_mean.normal_(), norm.weight.normal_()
+    packed = FoldedConvolution(convolution, norm, pack=True)
+    assert (packed.winograd is not None) == (kernel == 3)
+    for images, *size in [(1, 14, 14), (4, 14, 14), (3, 9, 16), (2, 1, 2), (1, 14, 14)]:
+        features, shortcut = torch.randn(images, inputs, *size), torch.randn(images, outputs, *size)
+        plain = norm(convolution(features))
+        assert_close(packed(features, relu=False), plain, rtol=1e-4, atol=1e-4)
+        assert_close(packed(features, shortcut=shortcut.clone()), (plain + shortcut).relu(), rtol=1e-4, atol=1e-4)
+    if kernel == 1:  # each size has the layout that it asks for, and no layout is held twice
+        kernels = torch.ops.mkldnn
+        held = {id(weight): kernels._get_mkldnn_serialized_md(weight).tolist() for weight in packed.layouts.values()}
+        assert len(packed.layouts) == 4 and len(set(map(tuple, held.values()))) == len(held)
+        for (*shape, _), weight in packed.layouts.items():
+            asked = kernels._reorder_convolution_weight(convolution.weight, *packed.geometry, shape)
+            assert held[id(weight)] == kernels._get_mkldnn_serialized_md(asked).tolist()
+
+
+@torch.no_grad()
+def test_the_tower_multiplies_directly_once_products_may_be_rounded():
+    tower = resnet_model("resnet18", channels=[8, 8, 128, 16]).encoder.tower
+    pixels = torch.randn(2, 3, 64, 64)
+    assert_close(tower(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        tower(pixels)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert all(layer.winograd is None for main, _ in tower._folded.blocks for layer in main)
 
 
 def test_a_model_that_has_generated_still_trains_copies_and_saves(tmp_path):
