@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.utils import ModelOutput, cached_file
 
+from .beam_search import beam_search, is_plain_search
 from .configuration_radscribe import RadscribeConfig
 from .familiarity import FAMILIARITY_FILE, Familiarity
 from .fast_decoding import FastDecoding
@@ -205,6 +206,19 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
             new = input_ids[:, cache.seen :].to(cache.ancestry.device)
             return {"decoder_input_ids": new, "encoder_outputs": kwargs["encoder_outputs"], "cache": cache}
         return super().prepare_inputs_for_generation(input_ids, *args, **kwargs)
+
+    def _beam_search(
+        self, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **kwargs: Any
+    ) -> Any:
+        cache, encoding = kwargs.get("cache"), kwargs["encoder_outputs"]
+        is_plain = is_plain_search(generation_config, stopping_criteria) and not kwargs.get("synced_gpus")
+        if not (isinstance(cache, FastDecoding) and is_plain and is_unaltered([self])):
+            return super()._beam_search(input_ids, logits_processor, stopping_criteria, generation_config, **kwargs)
+
+        def step(tokens: Tensor) -> Tensor:
+            return cache.next_logits(tokens.to(self.lm_head.weight.device), encoding.last_hidden_state, encoding.mask)
+
+        return beam_search(step, cache.reorder_cache, input_ids, logits_processor, generation_config)
 
     def _prepare_static_cache(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError(_DYNAMIC_CACHE_ONLY)
