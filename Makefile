@@ -2,11 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.radscribe-installed
-TYPED := build/typed/radscribe
+LINKS := build/links
 
-.PHONY: install demo test bench lint types format
+.PHONY: install links demo test check-versions bench lint types format
 
-install: $(INSTALLED)
+install: links
+
+# Editors and mypy cannot follow the package-dir mapping, so they get a tree of links in the installed shape.
+links: $(INSTALLED)
+	@mkdir -p $(LINKS)/radscribe
+	@find -L $(LINKS)/radscribe -maxdepth 1 -type l -exec rm {} +
+	@for part in src/* modeling processing dataset_scripts model_cards; do \
+		test -e $(LINKS)/radscribe/$${part#src/} || ln -s "../../../$$part" $(LINKS)/radscribe/; done
+	@echo "$(abspath $(LINKS))" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/radscribe-links.pth"
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -17,7 +25,10 @@ demo: $(INSTALLED)
 	$(BIN)/radscribe demo
 
 test: lint types
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
+
+check-versions: $(INSTALLED)
+	$(BIN)/python tests/compat/check_versions.py
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
@@ -26,12 +37,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the package-dir mapping, so it reads a tree of links in the installed shape.
-types: $(INSTALLED)
-	rm -rf $(TYPED) && mkdir -p $(TYPED)
-	for part in src/* modeling processing dataset_scripts model_cards; do ln -s "../../../$$part" $(TYPED)/; done
-	$(BIN)/mypy $(TYPED) train.py
+types: links
+	$(BIN)/mypy $(LINKS)/radscribe train.py
 
 format: $(INSTALLED)
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .

@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 
 from radscribe.evaluation.comparison import compare_runs
 from radscribe.evaluation.run_files import load_run
-from radscribe.hub.folders import RUN_FILE
+from radscribe.folders import RUN_FILE
 from radscribe.training.sweeps import EXPERIMENTS, Trial, plan, read_sweep
 
 STORED = Path(__file__).parent / "results" / "experiments"
@@ -46,7 +46,7 @@ def describe_run(root: Path, trial: Trial, scores: list[str]) -> dict[str, Any]:
 
 def collect(root: Path, experiment: str) -> dict[str, Any]:
     """`radscribe compare` on the experiment's own seeds, each run's scores, and a paired t-test over the seeds."""
-    trials = plan(read_sweep(EXPERIMENTS[experiment], {}), {})
+    trials = plan(read_sweep(EXPERIMENTS[experiment]), {})
     scores = SCORES[trials[0].recipe.model.type]
     settings = {trial.setting: [each for each in trials if each.setting == trial.setting] for trial in trials}
     folders = [root / "results" / (name if own[1:] else own[0].place) for name, own in settings.items()]

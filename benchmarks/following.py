@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 import radscribe
-from radscribe.training.finding_edits import stated_in
-from radscribe.training.rewards import finding_faults
+from radscribe.training.extras.finding_edits import stated_in
+from radscribe.training.extras.rewards import finding_faults
 
 FINDINGS = ("Cardiomegaly", "Atelectasis", "Pleural Effusion", "Lung Opacity")
 

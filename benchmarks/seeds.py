@@ -14,7 +14,6 @@ from transformers import AutoModel, AutoProcessor, pipeline
 
 from radscribe.dataset_scripts.loading import load_studies
 from radscribe.dataset_scripts.options import DataOptions
-from radscribe.evaluation.case_files import make_case
 from radscribe.evaluation.scoring import Scored, Settings, score_cases
 from radscribe.evaluation.statistics import bootstrap_weights, interval, p_not_above, replicate, value
 
@@ -57,16 +56,16 @@ def over_seeds(runs: list[Scored]) -> dict[str, Any]:
             shuffled = np.mean([seed[name] for seed in control], axis=0)
             lead = (shuffled, mean) if name == "mesh_abnormal_as_normal" else (mean, shuffled)
             scores[name] |= {"shuffled": value(shuffled), "p_model_no_better": p_not_above(*lead)}
-    return {"scores": scores, "distinct": [len({case.prediction for case in run.cases}) for run in runs]}
+    return {"scores": scores, "distinct": [len({case.result.text for case in run.cases}) for run in runs]}
 
 
 def measure(folder: Path, models: list[str]) -> dict[str, Any]:
     studies, training = load_studies("iu_xray", folder, DataOptions(), ["test", "train"])
-    written = [write(model, [study["images"] for study in studies]) for model in models]
+    written = [write(model, [study.images for study in studies]) for model in models]
 
     def score(outputs: Written, protocol: str) -> Scored:
-        cases = [make_case(study, *output) for study, output in zip(studies, outputs, strict=True)]
-        return score_cases(cases, Settings(protocol), [study["text"] for study in training])
+        cases = [study.with_result(*output) for study, output in zip(studies, outputs, strict=True)]
+        return score_cases(cases, Settings(protocol), [study.text for study in training])
 
     return {way: over_seeds([score(own[how], protocol) for own in written]) for way, (how, protocol) in WAYS.items()}
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers import BartConfig, BartForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
+from radscribe import optimize
 from radscribe.inference.precision import choose_dtype
 from radscribe.modeling import (
     ADCNetConfig,
@@ -24,6 +25,7 @@ from radscribe.modeling.modeling_radscribe import ImageEncoding
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.training.optimization import build_optimizer
 from radscribe.training.recipe import TrainingSection
+from radscribe.training.stepping import freeze_batch_norm
 
 Work = Callable[[], object]
 
@@ -48,7 +50,7 @@ class StockReporter(nn.Module):
 
 
 def adcnet(device: torch.device, dtype: torch.dtype = torch.float32) -> ADCNetForConditionalGeneration:
-    return ADCNetForConditionalGeneration(ADCNetConfig()).to(device, dtype).eval()
+    return optimize(ADCNetForConditionalGeneration(ADCNetConfig()).to(device, dtype).eval())
 
 
 def pixels(studies: int, device: torch.device) -> Tensor:
@@ -76,7 +78,7 @@ def stock_caption_decoding(device: torch.device) -> Work:
 
 
 def our_caption_decoding(device: torch.device) -> Work:
-    model = SwinBartForConditionalGeneration(SwinBartConfig()).to(device).eval()
+    model = optimize(SwinBartForConditionalGeneration(SwinBartConfig()).to(device).eval())
     return partial(
         model.generate, encoder_outputs=ImageEncoding(torch.randn(STUDIES, 29, 768, device=device)), **CAPTION
     )
@@ -113,7 +115,7 @@ def stock_training(device: torch.device) -> Work:
 def our_training(device: torch.device) -> Work:
     """As the recipes train: frozen batch norm, a fused optimiser, and bfloat16 where the hardware has it."""
     model, findings = adcnet(device).train(), torch.randint(2, (STUDIES, 14), device=device).float()
-    model.encoder.tower.freeze_batch_norm()
+    freeze_batch_norm(model.encoder.tower)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=choose_dtype("auto", device) == torch.bfloat16)
     loss = autocast(lambda x, y: model(x, labels=y, finding_labels=findings).loss)
     return training_step(loss, build_optimizer(model, TrainingSection()), device)

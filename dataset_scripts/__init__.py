@@ -6,9 +6,11 @@ from typing import Any
 from datasets import DatasetDict, IterableDatasetDict
 
 from .arrow_rows import RadiologyImage, features_of, to_dataset
-from .loading import collect, parse_options
+from .loading import collect, parse_options, register_dataset
+from .options import DataOptions
+from .study import Study, View
 
-__all__ = ["load_dataset"]
+__all__ = ["DataOptions", "Study", "View", "load_dataset", "register_dataset"]
 
 _STREAM_SHARDS = 64
 
@@ -19,7 +21,7 @@ def load_dataset(
     """Load a collection from the folder that it was downloaded to.
 
     Args:
-        name: `iu_xray`, `mimic_cxr`, `roco` or `manifest`.
+        name: `iu_xray`, `mimic_cxr`, `roco`, `manifest`, or a name given to `register_dataset`.
         data_dir: The folder, in any of the collection's layouts. For `manifest` it may be the table itself.
         streaming: Give iterable splits.
         options: `target`, `labels`, `views`, `per_image`, `disjoint`, `split_seed`, `check_images`, `strict`,

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,9 +12,8 @@ from datasets.table import InMemoryTable
 from radscribe.processing import read_image
 
 from .archives import local_file
-from .studies import Study
+from .study import Study
 
-_FIRST_COLUMNS = ("id", "images", "views", "text", "group")
 _LISTS = ("views", "mesh", "concepts")
 
 
@@ -35,23 +34,26 @@ class RadiologyImage(Image):
 
 def features_of(studies: Sequence[Study], image: Image) -> Features:
     text = Value("string")
-    names = dict.fromkeys([*_FIRST_COLUMNS, *studies[0]])
+    names = dict.fromkeys(name for study in studies for name in study.columns())
     features = Features({name: List(text) if name in _LISTS else text for name in names})
     features["images"] = List(image)
     if "labels" in features:
-        findings = next((study["labels"] for study in studies if study["labels"]), None)
-        features["labels"] = {name: Value("int8") for name in findings} if findings else Value("null")
+        features["labels"] = {name: Value("int8") for study in studies for name in study.labels}
     return features
 
 
 def to_dataset(studies: Sequence[Study], features: Features, split: str) -> Dataset:
     """The rows stay in memory under a fingerprint of their own, so no cache can outlive an edit to the files."""
-    columns = {name: [study[name] for study in studies] for name in features}
+    rows = [study.columns() for study in studies]
+    columns: dict[str, Any] = {name: [row.get(name) for row in rows] for name in features}
     columns["images"] = [[{"path": file} for file in files] for files in columns["images"]]
     table = InMemoryTable(pa.table(columns, schema=features.arrow_schema))
     return Dataset(table, DatasetInfo(features=features), split, fingerprint=uuid.uuid4().hex[:16])
 
 
 def with_local_files(studies: Sequence[Study]) -> list[Study]:
-    """The rows with each image as the path of an ordinary file."""
-    return [study | {"images": list(map(local_file, study["images"]))} for study in studies]
+    """The studies with each image as the path of an ordinary file."""
+    return [
+        replace(study, views=tuple(view._replace(file=view.file and local_file(view.file)) for view in study.views))
+        for study in studies
+    ]

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from datasets import Image as ImageFeature
@@ -17,8 +18,9 @@ from radscribe.processing import ImageError, read_image
 
 from .archives import local_file, parquet_image, reading
 from .arrow_rows import features_of
+from .collection import Collection
 from .splits import SPLITS
-from .studies import Collection, Study, View
+from .study import Study, View
 
 EXPORT_FORMAT_VERSION = 1
 
@@ -46,14 +48,18 @@ def write_export(collection: Collection, name: str, folder: Path, short_side: in
     return counts
 
 
-def _embedded(collection: Collection, studies: Sequence[Study], short_side: int | None) -> Iterator[list[Study]]:
-    def embed(study: Study) -> Study | None:
+def _embedded(
+    collection: Collection, studies: Sequence[Study], short_side: int | None
+) -> Iterator[list[dict[str, Any]]]:
+    def embed(study: Study) -> dict[str, Any] | None:
         try:
-            return study | {"images": [{"bytes": _encode(local_file(file), short_side)} for file in study["images"]]}
+            return study.columns() | {
+                "images": [{"bytes": _encode(local_file(file), short_side)} for file in study.images]
+            }
         except ImageError as error:
             if collection.options.strict:
                 raise
-            collection.dropped["an unreadable image"].append(f"{study['id']}, {error}")
+            collection.dropped["an unreadable image"].append(f"{study.id}, {error}")
             return None
 
     with ThreadPoolExecutor() as pool, tqdm(total=len(studies), unit="study", leave=False, disable=None) as progress:
@@ -109,4 +115,4 @@ def read_export(collection: Collection, name: str) -> None:
                     continue
                 views = [View(f"{study_id}/{n}", parquet_image(shard, index, n), p) for n, p in enumerate(positions)]
                 text = collection.target_text(row) if options.target else row["text"]
-                collection.add(split, study_id, views, **(row | {"text": text}))
+                collection.add(split, Study.of_columns(study_id, views, **(row | {"text": text})))

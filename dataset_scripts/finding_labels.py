@@ -6,9 +6,8 @@ from pathlib import Path
 
 from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
 
+from .study import Labels
 from .tables import Row, Table, column_key, open_table, with_ids
-
-Labels = dict[str, int | None]
 
 TEXT_COLUMNS = ("Reports", "Report Impression", "text")
 SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS} | {"airspace opacity": "Lung Opacity"}

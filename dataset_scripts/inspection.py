@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from radscribe.processing.dicom_views import view_of
+
+from .collection import Collection
 from .splits import overlaps
-from .studies import Collection, Study
+from .study import Study
 
 
 def inspect_collection(collection: Collection) -> dict[str, Any]:
     keys = {
-        "patient or article": lambda study: [study["group"]],
-        "image file": lambda study: study["images"],
-        "text": lambda study: [" ".join(study["text"].lower().split())],
+        "patient or article": lambda study: [study.group],
+        "image file": lambda study: study.images,
+        "text": lambda study: [" ".join(study.text.lower().split())],
     }
     return {
         "layout": collection.layout,
@@ -30,18 +33,22 @@ def inspect_collection(collection: Collection) -> dict[str, Any]:
 
 
 def _describe(studies: Sequence[Study]) -> dict[str, Any]:
-    lengths = [len(study["text"].split()) for study in studies]
+    lengths = [len(study.text.split()) for study in studies]
     quartiles = np.percentile(lengths, [25, 50, 75, 100]).tolist() if studies else []
-    labelled = [study["labels"] for study in studies if study.get("labels")]
+    labelled = [study.labels for study in studies if study.labels]
     return {
         "rows": len(studies),
-        "images": sum(len(study["images"]) for study in studies),
-        "groups": len({study["group"] for study in studies}),
-        "distinct_texts": len({study["text"] for study in studies}),
+        "images": sum(len(study.images) for study in studies),
+        "groups": len({study.group for study in studies}),
+        "distinct_texts": len({study.text for study in studies}),
         "words": dict(zip(("lower_quartile", "median", "upper_quartile", "longest"), quartiles, strict=False)),
-        "views": dict(Counter(view for study in studies for view in study["views"]).most_common()),
+        "views": dict(Counter(view_of(view.position) for study in studies for view in study.views).most_common()),
         **{
-            column: dict(Counter(study[column] or "unknown" for study in studies if column in study).most_common())
+            column: dict(
+                Counter(
+                    study.details[column] or "unknown" for study in studies if column in study.details
+                ).most_common()
+            )
             for column in ("modality", "licence")
         },
         "labelled_rows": len(labelled),

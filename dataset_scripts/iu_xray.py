@@ -13,9 +13,10 @@ from radscribe.processing.dicom_views import position_named
 
 from .annotation import read_annotation
 from .archives import archived_images, tar_members
+from .collection import Collection
 from .folders import Download, images_below, stem
 from .splits import seeded_split
-from .studies import Collection, View
+from .study import Study, View
 from .tables import read_table, rows_by_id
 
 _SECTIONS = ("indication", "comparison", "findings", "impression")
@@ -68,7 +69,9 @@ def read_iu_xray(collection: Collection) -> None:
     for uid, (split, study_id) in chosen.items():
         if uid in reports:
             columns = reports[uid].columns
-            collection.add(split, study_id, views[uid], collection.target_text(columns), uid, **columns)
+            collection.add(
+                split, Study.of_columns(study_id, views[uid], collection.target_text(columns), uid, **columns)
+            )
         elif split in collection.wanted:
             collection.dropped["no report"].append(study_id)
 

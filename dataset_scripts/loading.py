@@ -1,13 +1,15 @@
 """From a collection's name, its folder and the options to its studies."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from .arrow_rows import with_local_files
+from .collection import Collection
 from .exported import is_export, read_export
 from .finding_labels import read_finding_labels
 from .folders import beside
@@ -16,8 +18,8 @@ from .manifest import read_own_data
 from .mimic_cxr import read_mimic_cxr
 from .options import DataOptions
 from .roco import read_roco
-from .splits import SPLITS
-from .studies import Collection, Study
+from .splits import SPLITS, split_named
+from .study import Study
 
 LOADERS: dict[str, Callable[[Collection], None]] = {
     "iu_xray": read_iu_xray,
@@ -25,6 +27,25 @@ LOADERS: dict[str, Callable[[Collection], None]] = {
     "roco": read_roco,
     "manifest": read_own_data,
 }
+
+
+def register_dataset(name: str, read: Callable[[Path], Iterable[tuple[str, Study]]]) -> None:
+    """Make a collection known by `name` to `load_dataset`, recipes and commands.
+
+    Args:
+        read: Takes the collection's folder, and gives each study with its split: `train`, `validation` or `test`.
+    """
+
+    def load(collection: Collection) -> None:
+        collection.layout, seen = name, set()
+        for split, study in read(collection.folder):
+            if study.id in seen:
+                raise ValueError(f"{collection.folder}: the id {study.id!r} appears twice")
+            seen.add(study.id)
+            views = (view if Path(view.file or "").is_file() else view._replace(file=None) for view in study.views)
+            collection.add(split_named(split, f"{collection.folder}, {study.id}"), replace(study, views=tuple(views)))
+
+    LOADERS[name] = load
 
 
 def parse_options(options: Mapping[str, Any]) -> DataOptions:
@@ -61,7 +82,7 @@ def collect(
 
 
 def load_studies(name: str, data_dir: Path, options: DataOptions, splits: Sequence[str]) -> list[list[Study]]:
-    """The rows of each of `splits`, with their images as paths."""
+    """The studies of each of `splits`, with their images as paths."""
     collection = collect(name, data_dir, options, splits)
     collection.report()
     return [with_local_files(collection.splits[split]) for split in splits]

@@ -10,10 +10,11 @@ from typing import Any
 
 from radscribe.processing.dicom_views import position_named
 
+from .collection import Collection
 from .finding_labels import SPELLINGS as FINDING_SPELLINGS
 from .finding_labels import row_labels
 from .splits import SPELLINGS, seeded_split, split_named
-from .studies import Collection, View
+from .study import Study, View
 from .tables import MissingColumnError, Row, column_key, read_table, rows_by_id
 
 _USUAL_NAMES: dict[Any, tuple[str, ...]] = {
@@ -32,14 +33,17 @@ _FILE_NAMES = [f"{name}.{ending}" for name in ("manifest", "metadata") for endin
 logger = logging.getLogger(__name__)
 
 
-def read_manifest(path: Path) -> dict[str, list[Path]]:
-    """Each study's image files by id. Relative paths start from the manifest's folder."""
+def read_manifest(path: Path) -> list[Study]:
+    """The studies of a table of ids and images. Relative paths start from the manifest's folder."""
     table = read_table(path, [_USUAL_NAMES["id"], _USUAL_NAMES["images"]])
     if not table.rows:
         raise ValueError(f"{path}: it lists no study")
     ids, images = (table.first_of(*_USUAL_NAMES[role]) or role for role in ("id", "images"))
     rows = rows_by_id(table, ids)
-    return {key: [locate_image(path.parent, name) for name in _list_cell(row, images)] for key, row in rows.items()}
+    return [
+        Study.of_files(key, (locate_image(path.parent, name) for name in _list_cell(row, images)))
+        for key, row in rows.items()
+    ]
 
 
 def read_own_data(collection: Collection) -> None:
@@ -59,9 +63,8 @@ def read_own_data(collection: Collection) -> None:
     for study_id, study in studies.items():
         study["group"] = study["group"] or study_id
     _complete_splits(collection, list(studies.values()))
-    optional: dict[str, Any] = dict.fromkeys(name for study in studies.values() for name in study)
-    for study_id, study in studies.items():
-        collection.add(study_id=study_id, **(optional | study))
+    for study_id, columns in studies.items():
+        collection.add(columns.pop("split"), Study.of_columns(study_id, **columns))
 
 
 def _find_tables(source: Path) -> list[tuple[Path, str | None]]:

@@ -11,10 +11,11 @@ from tqdm import tqdm
 from radscribe.processing.dicom_views import position_named, read_header
 
 from .annotation import read_annotation
+from .collection import Collection
 from .folders import Download, beside, by_stem, images_below, stem
 from .mimic_reports import find_reports, open_reports, sections_of
 from .splits import seeded_split, split_named
-from .studies import Collection, View
+from .study import Study, View
 from .tables import iterate_table
 
 _SECTIONS = ("indication", "comparison", "findings", "impression")
@@ -69,7 +70,7 @@ def read_mimic_cxr(collection: Collection) -> None:
             text = sections.get("last_paragraph", "")
         views = images.views(_study_folder(study, entry), entry.images) if text else []
         columns = {name: sections.get(name, "") for name in (_SECTIONS if reports else ["findings"])}
-        collection.add(entry.split, study, views, text, entry.subject, **columns)
+        collection.add(entry.split, Study.of_columns(study, views, text, entry.subject, **columns))
 
 
 def _study_folder(study: str, entry: _Listed) -> str:

@@ -8,10 +8,11 @@ from pathlib import Path
 from pyarrow import parquet
 
 from .archives import archived_images, parquet_image, reading
+from .collection import Collection
 from .folders import Download, by_stem, images_below, stem
 from .modality import modality_of, modality_of_concepts
 from .splits import SPELLINGS
-from .studies import Collection, View
+from .study import Study, View
 from .tables import iterate_table, read_text
 
 _SPLIT = "|".join(SPELLINGS)
@@ -68,16 +69,13 @@ def _add(collection: Collection, figure: _Figure, source: str, licence: str, all
         return
     article = re.match(r"PMC\d+", source or figure.old_name)
     collection.knows_groups |= bool(article)
-    collection.add(
-        figure.split,
-        figure.id,
-        [View(figure.id, figure.file, "figure")],
-        figure.caption.strip(),
-        article[0] if article else figure.id,
-        modality=modality_of_concepts(figure.checked_concepts) or modality_of(figure.caption),
-        concepts=list(dict.fromkeys(figure.checked_concepts + figure.concepts)),
-        licence=licence or None,
-    )
+    details = {
+        "modality": modality_of_concepts(figure.checked_concepts) or modality_of(figure.caption),
+        "concepts": list(dict.fromkeys(figure.checked_concepts + figure.concepts)),
+        "licence": licence or None,
+    }
+    views, group = (View(figure.id, figure.file, "figure"),), article[0] if article else figure.id
+    collection.add(figure.split, Study(figure.id, views, figure.caption.strip(), group, details=details))
 
 
 def _licence_key(name: str) -> str:

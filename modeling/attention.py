@@ -1,4 +1,4 @@
-"""Multi-head attention with a key-value cache, for every Transformer block of both models."""
+"""Multi-head attention with a key-value cache, for every Transformer block of every model."""
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class Attention(nn.Module):
 
         Args:
             queries: (rows, length, width). `rows` may be a multiple of the context's batch: consecutive rows,
-                the beams of one study, then share one set of keys and values.
+                such as several texts for one study, then share one set of keys and values.
             context: (batch, keys, width).
             mask: True where attention is allowed; broadcasts to (batch, heads, length, keys).
             cache: Grows at every call in self-attention. With a context it is filled once.
@@ -44,7 +44,7 @@ class Attention(nn.Module):
         """
         keys, values = self._keys_and_values(queries, context, cache)
         rows, length, width = queries.shape
-        folded = self.split_heads(self.q_proj(queries).reshape(len(keys), -1, width))
+        folded = self.split_heads(self.q_proj(queries).reshape(keys.shape[0], -1, width))
         dropout = self.dropout if self.training else 0.0
 
         weights = None

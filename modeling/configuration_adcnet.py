@@ -7,7 +7,7 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .configuration_radscribe import RadscribeConfig
+from .configuration_radscribe import Capabilities, RadscribeConfig
 
 CHEXPERT_FINDINGS = (
     "Atelectasis",
@@ -25,6 +25,10 @@ CHEXPERT_FINDINGS = (
     "Pneumothorax",
     "Support Devices",
 )
+_CHEST_RADIOGRAPHS = {
+    "Modality": ("CR", "DX", "DR", "RG"),
+    "BodyPartExamined": ("CHEST", "THORAX", "LUNG", "RIB", "HEART"),
+}
 
 
 @strict
@@ -52,7 +56,12 @@ class ADCNetConfig(RadscribeConfig):
     """
 
     model_type = "adcnet"
-    _model_reference = "modeling_adcnet.ADCNetForConditionalGeneration"
+    model_reference = "modeling_adcnet.ADCNetForConditionalGeneration"
+    summary = (
+        "An ADCNet model, made with radscribe. It writes the findings of a chest X-ray study from one or more views, "
+        "and scores each finding of its label set."
+    )
+    capabilities = Capabilities(several_views=True, findings=True, meant_for=_CHEST_RADIOGRAPHS)
     sub_configs_defaults = {
         "vision_config": SubConfigSpec(
             config_class=AutoConfig, model_type="timm_wrapper", init_kwargs={"architecture": "resnet101"}
@@ -99,7 +108,10 @@ class ADCNetConfig(RadscribeConfig):
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """Each finding's threshold, by name."""
         if isinstance(self.finding_thresholds, list):
             return dict(zip(self.finding_names, self.finding_thresholds, strict=True))
         return dict.fromkeys(self.finding_names, self.finding_thresholds)
+
+    @property
+    def follows_findings(self) -> bool:
+        return self.use_acff

@@ -1,6 +1,7 @@
-"""The settings that both models share, and the entries that let a saved folder load without this package."""
+"""The settings that every model has, and the entries that let a saved folder load without this package."""
 
-from dataclasses import field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from huggingface_hub.dataclasses import strict
@@ -11,13 +12,34 @@ FORMAT_VERSION = 1
 _PIPELINES = {"radiology-report": {"impl": "pipeline_radscribe.RadiologyReportPipeline", "pt": ["AutoModel"]}}
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a kind of model can do. Code asks for these, and never for a model's name.
+
+    Args:
+        several_views: It reads all the views of a study together, and not one image.
+        findings: It has a label head, and the config's `finding_names`, `thresholds` and `uncertain_policy`.
+        pretrained_decoder: Its decoder can start from BART's, and from another model's word embeddings.
+        meant_for: For DICOM keywords, the values that it is designed for. Empty if it is for any image.
+    """
+
+    several_views: bool = False
+    findings: bool = False
+    pretrained_decoder: bool = False
+    meant_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
 @strict
 class RadscribeConfig(PreTrainedConfig):
-    """Base of `ADCNetConfig` and `SwinBartConfig`.
+    """The base of every model's config.
+
+    A subclass sets `model_type`, `model_reference` (the model's class, as `file.Class`), `summary` (the opening of its
+    card) and `capabilities`.
 
     Args:
         vision_config: A `TimmWrapperConfig`, or the config of a transformers vision model such as DINOv2.
         region_grid: The tower's feature map is averaged to this many regions a side.
+        freeze_tower: The tower's parameters need no gradient, so that any trainer leaves them alone.
         trained_on: Every data set that the weights have seen, which decides whether they may be made public.
         has_familiarity: The folder holds statistics of the training images, so a copy without them is incomplete.
         format_version: Version of the saved folder's format.
@@ -26,7 +48,9 @@ class RadscribeConfig(PreTrainedConfig):
     attribute_map = {"num_hidden_layers": "decoder_layers"}
     keys_to_ignore_at_inference = ["cache", "losses"]
     _auto_class = "AutoConfig"
-    _model_reference: ClassVar[str] = ""
+    model_reference: ClassVar[str] = ""
+    summary: ClassVar[str] = "A model made with radscribe. It writes text for radiology images."
+    capabilities: ClassVar[Capabilities] = Capabilities()
 
     vision_config: dict | PreTrainedConfig | None = None
     region_grid: int = 7
@@ -42,6 +66,7 @@ class RadscribeConfig(PreTrainedConfig):
     eos_token_id: int = 2
     tie_word_embeddings: bool = False
     is_encoder_decoder: bool = True
+    freeze_tower: bool = False
     trained_on: list[str] = field(default_factory=list)
     has_familiarity: bool = False
     format_version: int = FORMAT_VERSION
@@ -80,6 +105,16 @@ class RadscribeConfig(PreTrainedConfig):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must lie between 0 and 1, not {getattr(self, name)}")
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Each finding's threshold, by name."""
+        return {}
+
+    @property
+    def follows_findings(self) -> bool:
+        """Whether the decoder is told the findings, so that a caller can overrule them."""
+        return False
+
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> "RadscribeConfig":
         return self
 
@@ -87,8 +122,8 @@ class RadscribeConfig(PreTrainedConfig):
         entries = super().to_dict()
         entries["auto_map"] = {
             "AutoConfig": f"{type(self).__module__.rpartition('.')[2]}.{type(self).__name__}",
-            "AutoModel": self._model_reference,
-            "AutoModelForImageTextToText": self._model_reference,
+            "AutoModel": self.model_reference,
+            "AutoModelForImageTextToText": self.model_reference,
         }
         entries["custom_pipelines"] = {task: dict(entry) for task, entry in _PIPELINES.items()}
         return entries

@@ -6,7 +6,7 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .configuration_radscribe import RadscribeConfig
+from .configuration_radscribe import Capabilities, RadscribeConfig
 
 
 @strict
@@ -23,7 +23,12 @@ class SwinBartConfig(RadscribeConfig):
     """
 
     model_type = "swin_bart"
-    _model_reference = "modeling_swin_bart.SwinBartForConditionalGeneration"
+    model_reference = "modeling_swin_bart.SwinBartForConditionalGeneration"
+    summary = (
+        "A captioner with regional attention (the Swin-BART design), made with radscribe. It writes a caption for one "
+        "radiology image."
+    )
+    capabilities = Capabilities(pretrained_decoder=True)
     sub_configs_defaults = {
         "vision_config": SubConfigSpec(
             config_class=AutoConfig,

@@ -15,11 +15,7 @@ from .pooling import pool_to
 FAMILIARITY_FILE = "familiarity.safetensors"
 FAMILIARITY_FORMAT_VERSION = 1
 
-_DIRECTIONS = 96
 _THUMBNAIL = 8
-_FLOOR = 1e-6
-_QUANTILE = 0.99
-_MARGIN = 1.35  # images from another hospital lie beyond the validation images, and are still worth reading
 
 
 @dataclass(frozen=True)
@@ -34,23 +30,6 @@ class Familiarity:
 
     tensors: dict[str, Tensor]
     tags: dict[str, list[str]]
-
-    @classmethod
-    def fit(
-        cls, train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: dict[str, list[str]]
-    ) -> "Familiarity":
-        """Each pair is the tower's features (images, regions, width) and the images' `thumbnails`."""
-        tensors = {"usual_regions": train[0].float().mean(0).half()}
-        for name, rows in (("features", train[0].float().mean(1)), ("thumbnails", train[1])):
-            _, sizes, directions = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
-            kept, variances = min(_DIRECTIONS, len(rows) // 4, rows.shape[1] // 2), sizes**2 / len(rows)
-            rest = variances[kept:].sum() / (rows.shape[1] - kept)  # all other directions share one variance
-            tensors[f"{name}.centre"], tensors[f"{name}.directions"] = rows.mean(0), directions[:kept].contiguous()
-            tensors[f"{name}.variances"] = torch.cat([variances[:kept], rest[None]]) + _FLOOR
-        distances, inversions = cls(tensors, tags).measure(*held_out)
-        tensors["features.limit"] = _MARGIN * distances.quantile(_QUANTILE)
-        tensors["thumbnails.limit"] = inversions.quantile(_QUANTILE).clamp(min=1.0)
-        return cls(tensors, tags)
 
     def measure(self, features: Tensor, small: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's distance from the training images, and how many times further it is than its own negative."""

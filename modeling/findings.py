@@ -47,7 +47,7 @@ def choose_states(
 def overrule(states: Tensor, supplied: Findings | None, config: ADCNetConfig) -> Tensor:
     """Apply the caller's findings. Unless it is one of them, "No Finding" follows from the rest."""
     names = config.finding_names
-    values = torch.full(states.shape, torch.nan) if supplied is None else _as_tensor(supplied, config, len(states))
+    values = torch.full(states.shape, torch.nan) if supplied is None else _as_tensor(supplied, config, states.shape[0])
     values = values.to(states.device)
     states = torch.where(values.isnan(), states, values == 1)
     pathologies = [place for place, name in enumerate(names) if name not in (NO_FINDING, "Support Devices")]
@@ -71,6 +71,6 @@ def _as_tensor(supplied: Findings, config: ADCNetConfig, studies: int) -> Tensor
         values = torch.tensor([[torch.nan if row.get(n) is None else float(row[n]) for n in names] for row in rows])
     if values.shape != (studies, len(names)):
         raise ValueError(f"findings has shape {tuple(values.shape)}, not ({studies} studies, {len(names)} findings)")
-    if not ((values == 0) | (values == 1) | values.isnan()).all():
+    if not torch.compiler.is_exporting() and not ((values == 0) | (values == 1) | values.isnan()).all():
         raise ValueError("each finding must be 1 (present), 0 (absent) or NaN (left to the model)")
     return values

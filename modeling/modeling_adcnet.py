@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +14,14 @@ from .configuration_adcnet import ADCNetConfig
 from .findings import Findings, choose_states, label_loss
 from .frfa import AdaptiveFilter, RegionTokenAlignment
 from .global_batch import global_mean
-from .modeling_radscribe import ImageEncoding, RadscribeModel, RadscribeOutput
+from .modeling_radscribe import (
+    ImageEncoding,
+    RadscribeModel,
+    RadscribeOutput,
+    input_dtype,
+    refuse_late_findings,
+    refuse_unsupported,
+)
 from .pooling import masked_mean, pool_grid
 from .transformer import Decoder, EncoderLayer
 from .vision_tower import VisionTower
@@ -26,13 +32,10 @@ class ADCNetEncoding(ImageEncoding):
     """`ImageEncoding`, plus what the losses need.
 
     Args:
-        finding_logits, finding_states: (batch, findings). The states say which count as present.
         regions, filtered_regions: Before and after FRFA's filter (E_vl, E_vs).
         consistency: ACFF's loss for each study.
     """
 
-    finding_logits: Tensor | None = None
-    finding_states: Tensor | None = None
     regions: Tensor | None = None
     filtered_regions: Tensor | None = None
     consistency: Tensor | None = None
@@ -40,8 +43,6 @@ class ADCNetEncoding(ImageEncoding):
 
 class ADCNetEncoder(nn.Module):
     """Tower, Transformer encoder, label head, ACFF, and the image side of FRFA."""
-
-    main_input_name = "pixel_values"
 
     def __init__(self, config: ADCNetConfig) -> None:
         super().__init__()
@@ -63,14 +64,13 @@ class ADCNetEncoder(nn.Module):
         findings: Findings | None = None,
         finding_labels: Tensor | None = None,
         region_features: Tensor | None = None,
-        **generate_options: Any,
     ) -> ADCNetEncoding:
         if findings is not None and self.fusion is None:
             raise ValueError("this model has use_acff=False, so findings cannot steer its report")
         features, view_mask = self._view_features(pixel_values, region_features, view_mask)
         mask = view_mask.repeat_interleave(features.shape[2], dim=1)  # (batch, views x regions)
 
-        features = features.to(self.projection.weight.dtype)
+        features = features.to(input_dtype(self.projection))
         regions = self.dropout(self.projection(features.flatten(1, 2)))
         for layer in self.layers:
             regions = layer(regions, mask)
@@ -116,6 +116,10 @@ class ADCNetEncoder(nn.Module):
         if views is None or views.ndim != (5 if region_features is None else 4):
             raise ValueError("ADCNet needs pixel_values of shape (batch, views, 3, height, width)")
         view_mask = views.new_ones(views.shape[:2], dtype=torch.bool) if view_mask is None else view_mask.bool()
+        if torch.compiler.is_exporting() and not self.training:  # an exported graph cannot pick views by their mask
+            if region_features is None:
+                views = self.tower(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+            return views.masked_fill(~view_mask[..., None, None], 0), view_mask
         if view_mask.shape != views.shape[:2] or not view_mask.any(1).all():
             raise ValueError(f"view_mask must have shape {tuple(views.shape[:2])}, and a view for every study")
 
@@ -180,10 +184,6 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         blocks, outputs = ("encoder.layers.", "decoder.layers.", "alignment."), (".out_proj", ".fc2")
         return [module for name, module in self.named_modules() if name.startswith(blocks) and name.endswith(outputs)]
 
-    def _prepare_text_encoder_decoder_kwargs_for_generation(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """`generate` runs the encoder here, which uses up the findings."""
-        return super()._prepare_text_encoder_decoder_kwargs_for_generation(*args, **kwargs) | {"findings": None}
-
     @can_return_tuple
     def forward(
         self,
@@ -199,6 +199,7 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         use_cache: bool | None = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
+        **text_inputs: None,
     ) -> RadscribeOutput:
         """Score a report, or with images alone give the finding probabilities.
 
@@ -211,17 +212,18 @@ class ADCNetForConditionalGeneration(RadscribeModel):
             findings: Replaces the head's decisions, also in `generate`. A dict such as `{"Edema": True}`, a list
                 with one dict per study, or a (batch, findings) tensor of 1, 0 and NaN. The head decides the rest.
             region_features: The tower's output, (batch, views, regions, width), in place of `pixel_values`.
+            text_inputs: As in the base class.
         """
-        if findings is not None and encoder_outputs is not None:
-            raise ValueError("findings act in the encoder, so pass them when you compute encoder_outputs")
+        refuse_unsupported(cache, text_inputs)
+        refuse_late_findings(findings, encoder_outputs)
         encoding = encoder_outputs or self.encoder(pixel_values, view_mask, findings, finding_labels, region_features)
-        fields = self._decode(
+        output = self.decode(
             encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states
         )
-        if labels is not None:
-            fields["losses"] |= self._auxiliary_losses(encoding, labels, finding_labels)
-            fields["loss"] = self.total_loss(fields["losses"])
-        return RadscribeOutput(**fields)
+        if labels is not None and output.losses is not None:
+            output.losses |= self._auxiliary_losses(encoding, labels, finding_labels)
+            output.loss = self.total_loss(output.losses)
+        return output
 
     def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
         return self.loss_weights(losses)

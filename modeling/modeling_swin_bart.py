@@ -1,13 +1,10 @@
 """Swin-BART with regional attention: a caption for one image of any modality."""
 
-from typing import Any
-
+import torch
 from torch import Tensor, nn
-from transformers import EncoderDecoderCache
-from transformers.utils import can_return_tuple
 
 from .configuration_swin_bart import SwinBartConfig
-from .modeling_radscribe import ImageEncoding, RadscribeModel, RadscribeOutput
+from .modeling_radscribe import ImageEncoding, RadscribeModel, input_dtype
 from .pooling import pool_to
 from .regional_attention import RegionalAttention
 from .transformer import Decoder
@@ -16,8 +13,6 @@ from .vision_tower import VisionTower
 
 class SwinBartEncoder(nn.Module):
     """Tower, regional attention, projection, and pooling to a fixed number of tokens."""
-
-    main_input_name = "pixel_values"
 
     def __init__(self, config: SwinBartConfig) -> None:
         super().__init__()
@@ -29,16 +24,14 @@ class SwinBartEncoder(nn.Module):
         self.projection = nn.Linear(self.tower.width, config.hidden_size)
         self.dropout = nn.Dropout(config.projection_dropout)
 
-    def forward(
-        self, pixel_values: Tensor | None = None, region_features: Tensor | None = None, **generate_options: Any
-    ) -> ImageEncoding:
+    def forward(self, pixel_values: Tensor | None = None, region_features: Tensor | None = None) -> ImageEncoding:
         if region_features is None:
             if pixel_values is not None and pixel_values.ndim == 5:
                 pixel_values = pixel_values.squeeze(1)
             if pixel_values is None or pixel_values.ndim != 4:
                 raise ValueError("the captioner needs pixel_values of shape (batch, 3, height, width)")
             region_features = self.tower(pixel_values)
-        regions, weights = region_features.to(self.projection.weight.dtype), None
+        regions, weights = region_features.to(input_dtype(self.projection)), None
         if self.regional_attention is not None:
             regions, weights = self.regional_attention(regions)
         tokens = pool_to(self.dropout(self.projection(regions)), self.num_tokens, dim=1)
@@ -54,29 +47,11 @@ class SwinBartForConditionalGeneration(RadscribeModel):
         super().__init__(config, SwinBartEncoder(config), Decoder(config, bart_style=True))
         self.post_init()
 
-    @can_return_tuple
-    def forward(
-        self,
-        pixel_values: Tensor | None = None,
-        labels: Tensor | None = None,
-        region_features: Tensor | None = None,
-        decoder_input_ids: Tensor | None = None,
-        encoder_outputs: ImageEncoding | None = None,
-        cache: EncoderDecoderCache | None = None,
-        use_cache: bool | None = None,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-    ) -> RadscribeOutput:
-        """Score a caption.
-
-        Args:
-            pixel_values: (batch, 3, height, width).
-            labels: The caption's token ids and the end token, padded on the right with -100.
-            region_features: The tower's output, (batch, regions, width), in place of `pixel_values`.
-        """
-        encoding = encoder_outputs or self.encoder(pixel_values, region_features)
-        return RadscribeOutput(
-            **self._decode(
-                encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states
-            )
-        )
+    def attention_by_region(self, weights: Tensor, encoding: ImageEncoding) -> Tensor:
+        """Each image token is a mean of regions, which were weighted first."""
+        regions = torch.eye(self.config.region_grid**2, device=weights.device)
+        shares = pool_to(regions, weights.shape[-1], dim=0)  # (tokens, regions)
+        weights = weights @ (torch.ones_like(shares) if self.config.regional_attention == "sum" else shares)
+        if encoding.regional_weights is None:
+            return weights
+        return weights * encoding.regional_weights.float().mean(1, keepdim=True)

@@ -1,5 +1,8 @@
 """From files and text to tensors, and back to prose. The files in this folder travel to the Hub as remote code."""
 
+# This sets off the registration, which imports the modules below and must not find one of them half imported.
+import transformers  # noqa: F401
+
 from .finding_labeller import label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .image_reading import ImageError, read_image

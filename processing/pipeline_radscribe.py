@@ -1,5 +1,6 @@
 """The `radiology-report` pipeline."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -21,7 +22,7 @@ Result = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class ReadStudy:
+class StudyPixels:
     """A study's views as the model takes them, and each one's DICOM tags."""
 
     pixels: torch.Tensor
@@ -47,10 +48,15 @@ class RadiologyReportPipeline(Pipeline):
     _load_feature_extractor = False
     _load_tokenizer = False
 
+    @functools.wraps(Pipeline.__init__)  # type: ignore[misc]
+    def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(model, *args, **kwargs)
+        model.drop_stale_familiarity()
+        self.default_batch_size = kwargs.get("batch_size") or 1
+
     def __call__(self, inputs: Any, *, batch_size: int | None = None, **kwargs: Any) -> Any:
         """A result for one image, a list for a list of studies, and an iterator for an iterator or a data set."""
-        options = self._forward_params | self._sanitize_parameters(**kwargs)[1]
-        size = batch_size or self._batch_size or 1
+        options, size = self.default_options | _forward_options(**kwargs), batch_size or self.default_batch_size
         if isinstance(inputs, list | tuple):
             return list(self._run(inputs, size, options))
         if isinstance(inputs, _ONE_STUDY) or not isinstance(inputs, Iterable | torch.utils.data.Dataset):
@@ -72,23 +78,21 @@ class RadiologyReportPipeline(Pipeline):
             yield from self.postprocess(self.forward(inputs, **(options | own)))
             done += size
 
-    def _sanitize_parameters(
-        self, generate_kwargs: dict[str, Any] | None = None, **kwargs: Any
-    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        for loader_option in ("local_files_only", "num_workers"):
-            kwargs.pop(loader_option, None)
-        return {}, kwargs | (generate_kwargs or {}), {}
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """The base class hands over the keywords of the constructor that it has no use for."""
+        self.default_options = _forward_options(**kwargs)
+        return {}, self.default_options, {}
 
-    def read_study(self, study: Any) -> ReadStudy:
+    def read_study(self, study: Any) -> StudyPixels:
         study = study["images"] if isinstance(study, Mapping) else study
         sources, images = list(study) if isinstance(study, list | tuple) else [study], self.processor.image_processor
         self.processor.check_views(len(sources))
         views = list(map(images.read, sources))
         pixels = images.standardize(torch.stack(list(map(images.fit, views))))
-        return ReadStudy(pixels, [view.info.get(TAGS_KEY, {}) for view in views])
+        return StudyPixels(pixels, [view.info.get(TAGS_KEY, {}) for view in views])
 
     def preprocess(self, studies: list[Any]) -> dict[str, Any]:
-        read = [study if isinstance(study, ReadStudy) else self.read_study(study) for study in studies]
+        read = [study if isinstance(study, StudyPixels) else self.read_study(study) for study in studies]
         return self.processor.stack_studies([study.pixels for study in read]) | {"tags": [study.tags for study in read]}
 
     def _forward(
@@ -97,7 +101,7 @@ class RadiologyReportPipeline(Pipeline):
         tags, pixels, mask = inputs["tags"], inputs["pixel_values"], inputs.get("view_mask")
         inputs = {name: value for name, value in inputs.items() if name != "tags"}
         if findings is not None:
-            if not hasattr(self.model.config, "finding_names"):
+            if not self.model.config.capabilities.findings:
                 raise ValueError("this model writes captions and takes no findings")
             inputs["findings"] = findings
         encoding = self.model.get_encoder()(**inputs)
@@ -120,7 +124,7 @@ class RadiologyReportPipeline(Pipeline):
         return {
             "sequences": sequences.unflatten(0, (len(tags), -1)),
             "probabilities": encoding.finding_probabilities,
-            "states": encoding.get("finding_states"),
+            "states": encoding.finding_states,
             "features": features,
             "warnings": warnings,
         }
@@ -130,7 +134,7 @@ class RadiologyReportPipeline(Pipeline):
         return self.by_finding(outputs["states"], study)
 
     def by_finding(self, rows: torch.Tensor | None, study: int) -> dict[str, Any]:
-        return {} if rows is None else dict(zip(self.model.config.finding_names, rows[study].tolist(), strict=True))
+        return {} if rows is None else dict(zip(self.model.config.thresholds, rows[study].tolist(), strict=True))
 
     def postprocess(self, outputs: dict[str, Any]) -> list[Result]:
         return [
@@ -149,3 +153,9 @@ class RadiologyReportPipeline(Pipeline):
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
+
+
+def _forward_options(generate_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> dict[str, Any]:
+    for loader_option in ("local_files_only", "num_workers"):
+        kwargs.pop(loader_option, None)
+    return kwargs | (generate_kwargs or {})

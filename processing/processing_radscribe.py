@@ -15,7 +15,7 @@ from .text_cleaning import REDACTED, clean_caption, clean_report
 
 
 class RadscribeProcessor(ProcessorMixin):
-    """Base of `ADCNetProcessor` and `SwinBartProcessor`.
+    """Base of `ADCNetProcessor`, for models of several views, and `SwinBartProcessor`, for models of one image.
 
     Args:
         max_text_length: Target texts are cut to this many tokens, the end token included.

@@ -5,37 +5,38 @@ classes, and the `radiology-report` pipeline.
 """
 
 import importlib
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wrapt import register_post_import_hook
+
 if TYPE_CHECKING:
-    from .dataset_scripts import load_dataset
+    from .dataset_scripts import load_dataset, register_dataset
+    from .hub.upgrading import upgrade
     from .inference.explanations import explain
     from .inference.loading import load_pipeline
+    from .registration import register_model
+    from .runtime import optimize
 
-__all__ = ["explain", "load_dataset", "load_pipeline"]
+__all__ = ["explain", "load_dataset", "load_pipeline", "optimize", "register_dataset", "register_model", "upgrade"]
 
 _HOMES = {
     "explain": ".inference.explanations",
     "load_dataset": ".dataset_scripts",
     "load_pipeline": ".inference.loading",
+    "optimize": ".runtime",
+    "register_dataset": ".dataset_scripts",
+    "register_model": ".registration",
+    "upgrade": ".hub.upgrading",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    if name in ("modeling", "processing"):
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def _started_as_command() -> bool:
-    program = sys.argv[0] if sys.argv else ""
-    if program == "-m":  # Python is still looking for the module; its name stands before the arguments
-        return sys.orig_argv[-len(sys.argv)] == "radscribe"
-    return Path(program).stem == "radscribe"
-
-
-# Registering imports torch, which takes seconds. The command line does it once it knows that it needs a model.
-if not _started_as_command():
-    importlib.import_module(".registration", __name__)
+# Registering imports torch, which takes seconds. So it waits for transformers, whether that comes before or after.
+register_post_import_hook(lambda _: importlib.import_module(".registration", __name__), "transformers")

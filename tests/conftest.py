@@ -1,11 +1,18 @@
+import functools
 import os
 from pathlib import Path
 
+import huggingface_hub
+import numpy as np
 import pytest
-from helpers import KINDS, tiny_recipe, write_iu_xray, write_roco
+from filelock import FileLock
+from helpers import KINDS, dicom, draw, tiny_recipe, write_iu_xray, write_roco
+from stand_in_hub import TOKEN, StandInHub
 
-from radscribe.training.loop import train
+from radscribe.hub import publishing
+from radscribe.training import monitoring
 from radscribe.training.recipe import Recipe
+from radscribe.training.running import train
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,18 +36,29 @@ def drawn_data(tmp_path_factory):
     }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_plots():
+    """Drawing the curves would take half the time of each tiny run. The test of watching a run draws them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(monitoring, "plot_curves", lambda curves, file: None)
+        yield
+
+
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """For each kind, the folder of a tiny model that has learned the planted findings."""
-    folders = {}
-    for kind, write in zip(KINDS, (write_iu_xray, write_roco), strict=True):
-        data = write(tmp_path_factory.mktemp("data"), sizes=(192, 16, 4))
-        recipe = tiny_recipe(kind)
-        recipe["training"] |= {"epochs": 12, "schedule": "cosine", "warmup_steps": 10}
-        recipe["training"]["fit_thresholds"] = kind == "adcnet"
-        folders[kind] = tmp_path_factory.mktemp(kind)
-        train(Recipe.model_validate(recipe), data, folders[kind])
-    return folders
+def trained(tmp_path_factory, worker_id):
+    """For each kind, the folder of a tiny model that has learned the planted findings. Tests must not change it."""
+    shared = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+    jobs = list(zip(KINDS, (write_iu_xray, write_roco), strict=True))
+    for kind, write in reversed(jobs) if worker_id == "gw1" else jobs:  # two workers train one each
+        with FileLock(shared / f"{kind}.lock"):
+            if not (shared / f"{kind}.done").exists():
+                recipe = tiny_recipe(kind)
+                recipe["training"] |= {"epochs": 12, "schedule": "cosine", "warmup_steps": 10}
+                recipe["training"]["fit_thresholds"] = kind == "adcnet"
+                data = write(tmp_path_factory.mktemp("data"), sizes=(192, 16, 4))
+                train(Recipe.model_validate(recipe), data, shared / kind)
+                (shared / f"{kind}.done").touch()
+    return {kind: shared / kind for kind in KINDS}
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +66,20 @@ def real_data():
     if "RADSCRIBE_DATA" not in os.environ:
         pytest.skip("set RADSCRIBE_DATA to a folder that holds iu_xray/ and roco/")
     return Path(os.environ["RADSCRIBE_DATA"])
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A stand-in Hub on loopback, and a working folder with an image in two formats."""
+    server = StandInHub()
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"HF_ENDPOINT": server.url, "HF_TOKEN": TOKEN, "HF_HUB_DISABLE_XET": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(publishing, "HfApi", functools.partial(huggingface_hub.HfApi, endpoint=server.url))
+    draw(True, False).save("image.png")
+    Path("image.dcm").write_bytes(dicom(np.asarray(draw(True, False)), PatientName="Secret^Name"))
+    yield server
+    server.shutdown()
+    server.server_close()

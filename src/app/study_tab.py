@@ -91,12 +91,12 @@ def add_study_tab(
     pipeline: RadiologyReportPipeline, model: str, examples: Mapping[str, Path], upload_folder: Path
 ) -> None:
     config, uploads, state = pipeline.model.config, Uploads(upload_folder), gr.State()
-    thresholds = getattr(config, "thresholds", {})
-    settable = [name for name in thresholds if name != NO_FINDING and config.use_acff]
+    thresholds = config.thresholds
+    settable = [name for name in thresholds if name != NO_FINDING and config.follows_findings]
 
     with gr.Row():
         with gr.Column(min_width=320):
-            label = "One study's views, DICOM too" if thresholds else "An image or a DICOM file"
+            label = "One study's views, DICOM too" if config.capabilities.several_views else "An image or a DICOM file"
             files = gr.File(file_count="multiple", label=label, height=180, elem_id="upload")
             with gr.Row():
                 buttons = {gr.Button(f"Example: {name}", size="sm"): path for name, path in examples.items()}

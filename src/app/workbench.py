@@ -43,7 +43,7 @@ def serve(
         with gr.Blocks(title="radscribe", analytics_enabled=False, delete_cache=(_SECONDS_UNTIL_SWEPT,) * 2) as app:
             gr.HTML(f"<h2>radscribe: {escape(name)}</h2><p><strong>{NOTICE}</strong> Uploads are not kept.</p>")
             with gr.Tab("Study"):
-                add_study_tab(pipeline, name, example_images(pipeline.model.config.model_type), Path(uploads))
+                add_study_tab(pipeline, name, example_images(pipeline.model.config.capabilities), Path(uploads))
             if runs:
                 with gr.Tab("Evaluation run"):
                     add_run_tab(app, runs)

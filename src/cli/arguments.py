@@ -8,7 +8,7 @@ from typing import Any
 
 from .options import (
     CACHE_HELP,
-    DATASETS,
+    DATASET_HELP,
     add_data_options,
     add_device_options,
     add_publishing_options,
@@ -134,7 +134,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         )
     )
     for action in (inspect, convert):
-        action.add_argument("dataset", metavar="NAME", choices=DATASETS, help=", ".join(DATASETS))
+        action.add_argument("dataset", metavar="NAME", help=DATASET_HELP)
         action.add_argument("data_dir", metavar="DIR", type=Path, help="the data set as it was downloaded")
         option(action, "json", action="store_true", help="print JSON, which lists every dropped row")
         add_data_options(action)
@@ -147,6 +147,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
     option(export, "space", action="store_true", help="write a Gradio Space's folder, with the model inside")
+
+    upgrade = command("upgrade", "Refresh the code in a model folder, and leave its weights as they are.")
+    upgrade.add_argument("folder", metavar="DIR", type=Path, help="a model folder that an earlier release wrote")
 
     publish = command("publish", "Upload a model to the Hub, with its card and an endpoint handler.")
     publish.add_argument("model", metavar="MODEL", help=_MODEL_HELP)

@@ -11,19 +11,13 @@ from radscribe.dataset_scripts.inspection import inspect_collection
 from radscribe.dataset_scripts.loading import collect, parse_options
 from radscribe.dataset_scripts.options import DataOptions
 from radscribe.evaluation.rendering import format_table
-from radscribe.hub.folders import require_unused, staged
+from radscribe.folders import require_unused, staged
 
-# The options that decide a split's rows and text, and hold on any machine.
-ROW_OPTIONS = {"target", "views", "per_image", "disjoint", "split_seed", "licences", "columns"}
 _SHOWN_IDS = 10
 
 
-def data_options(arguments: argparse.Namespace, trained_with: Mapping[str, Any] | None = None) -> DataOptions:
-    """The command line's data options, over those that a model was trained with."""
-    kept = {name: value for name, value in (trained_with or {}).items() if name in ROW_OPTIONS}
-    return parse_options(
-        kept | {name: value for name, value in vars(arguments).items() if name in DataOptions.model_fields}
-    )
+def data_options(arguments: argparse.Namespace) -> DataOptions:
+    return parse_options({name: value for name, value in vars(arguments).items() if name in DataOptions.model_fields})
 
 
 def run(arguments: argparse.Namespace) -> int:

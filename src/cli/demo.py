@@ -3,20 +3,23 @@
 import argparse
 import sys
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.inference.examples import example_images
-from radscribe.inference.loading import load_pipeline
+from radscribe.inference.loading import capabilities_of, load_pipeline
+from radscribe.modeling import Capabilities
+from radscribe.starters import STARTERS
 
 from .arguments import NOTICE
 from .generate import print_studies
 
 
 def run(arguments: argparse.Namespace) -> int:
-    images = {"chest-small": example_images("adcnet"), "caption-small": example_images("swin_bart")}
-    if not images["chest-small"]:
+    images = {starter: example_images(capabilities_of(starter) or Capabilities()) for starter in STARTERS}
+    if not all(images.values()):
         raise FileNotFoundError("the demo's chest radiograph comes with the `demo` extra: pip install pydicom-data")
     print(NOTICE, end="\n\n", file=sys.stderr)
     status = 0
     for starter, files in images.items():
-        studies = [(f"{kind} ({path.name}), by {starter}", [path]) for kind, path in files.items()]
+        studies = [Study.of_files(f"{kind} ({path.name}), by {starter}", [path]) for kind, path in files.items()]
         status |= print_studies(load_pipeline(starter), studies, len(studies), as_json=False)
     return status

@@ -31,16 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
     if any(arguments.output.resolve() == path.resolve() for path in arguments.paths):
         raise FileExistsError(f"{arguments.output}: it is one of the images; choose another output")
     models = [(name, load_for_running(arguments, name)) for name in (arguments.model, arguments.beside) if name]
-    takes_views = all(pipeline.model.config.model_type == "adcnet" for _, pipeline in models)
-    studies = (
-        [one_study(arguments.paths)]
-        if arguments.study
-        else [files for _, files in find_studies(arguments.paths, takes_views)]
-    )
+    takes_views = all(pipeline.model.config.capabilities.several_views for _, pipeline in models)
+    studies = [one_study(arguments.paths)] if arguments.study else find_studies(arguments.paths, takes_views)
     if len(studies) > _MOST_STUDIES:
         raise ValueError(f"{len(studies)} studies are too many for one page; pass up to {_MOST_STUDIES}")
 
-    rows = [list(_columns(models, files)) for files in studies]
+    rows = [list(_columns(models, study.images)) for study in studies]
     if arguments.output.suffix.lower() == ".png":
         png_sheet(rows).save(arguments.output)
     else:
@@ -55,8 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _columns(models: list[tuple[str, RadiologyReportPipeline]], files: list[Path]) -> Iterator[Column]:
+def _columns(models: list[tuple[str, RadiologyReportPipeline]], files: list[str]) -> Iterator[Column]:
     for name, pipeline in models:
-        thresholds = getattr(pipeline.model.config, "thresholds", {})
-        own = files if thresholds or len(models) == 1 else files[:1]  # beside ADCNet, a captioner gets the first view
-        yield Column(name, explain(pipeline, own), [file.name for file in own], thresholds)
+        config = pipeline.model.config
+        # Beside another model, one that reads a single image gets the first view.
+        own = files if config.capabilities.several_views or len(models) == 1 else files[:1]
+        yield Column(name, explain(pipeline, own), [Path(file).name for file in own], config.thresholds)

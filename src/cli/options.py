@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-DATASETS = ["iu_xray", "mimic_cxr", "roco", "manifest"]
+DATASET_HELP = "iu_xray, mimic_cxr, roco or manifest"
 CACHE_HELP = "for tower features (default: ~/.cache/radscribe)"
 
 
@@ -20,7 +20,7 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_scoring_options(parser: argparse.ArgumentParser, needs_dataset: bool) -> None:
-    option(parser, "dataset", required=needs_dataset, choices=DATASETS)
+    option(parser, "dataset", required=needs_dataset, metavar="NAME", help=DATASET_HELP)
     option(parser, "data_dir", required=needs_dataset, type=Path, metavar="DIR", help="the data set's folder")
     option(parser, "split", choices=["train", "validation", "test"], default="test", help="default: test")
     option(parser, "protocol", choices=["plain", "r2gen", "imageclef", "none"], default="plain", help="default: plain")

@@ -4,9 +4,9 @@ import argparse
 import json
 import signal
 
-from radscribe.training.loop import train
 from radscribe.training.processes import StoppedError
 from radscribe.training.recipe_files import load_recipe
+from radscribe.training.running import train
 
 from .publish import destination
 

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .cases import Case
+from radscribe.dataset_scripts.study import Study
+
 from .labellers import LabelFunction, from_function
+from .options import RunningOptions, ScoringOptions
 from .results import summarize
+from .runs import evaluate_model, score_file
 from .scoring import Settings, score_cases
 
-__all__ = ["score"]
+__all__ = ["RunningOptions", "ScoringOptions", "evaluate_model", "score", "score_file"]
 
 
 def score(
@@ -32,7 +35,10 @@ def score(
     owners = ids if groups is None else list(map(str, groups))
     if not len(predictions) == len(references) == len(owners):
         raise ValueError(f"there are {len(predictions)} predictions, {len(ids)} references and {len(owners)} groups")
-    cases = [Case(*fields) for fields in zip(ids, predictions, references, owners, strict=True)]
+    cases = [
+        Study(key, text=reference, group=owner).with_result(prediction)
+        for key, prediction, reference, owner in zip(ids, predictions, references, owners, strict=True)
+    ]
     if labeller is not None:
         settings["labeller"] = from_function(labeller)
     return summarize(score_cases(cases, Settings(**settings), list(train_texts)))

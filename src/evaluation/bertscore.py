@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from transformers import AutoTokenizer
 
-from radscribe.modeling.pretrained_parts import quiet_loading
+from radscribe.inference.pretrained import quiet_loading
 
 from .unavailable import UnavailableError
 

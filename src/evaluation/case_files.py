@@ -3,14 +3,12 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from radscribe.dataset_scripts.annotation import read_annotation
+from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import Row, column_key, read_table, rows_by_id
 
-from .cases import Case, refuse
-
-Reference = Mapping[str, Any]  # a loader's row, or as little as `id` and `text`
+from .cases import refuse
 
 
 def text_cell(row: Row, column: str) -> str:
@@ -20,39 +18,33 @@ def text_cell(row: Row, column: str) -> str:
     return row[column]
 
 
-def read_texts(path: Path, split: str) -> list[Reference]:
-    """Rows of `id` and `text` from a table, or from one split of R2Gen's `annotation.json`."""
+def read_texts(path: Path, split: str) -> list[Study]:
+    """Studies with a text alone, from a table of `id` and `text` or from one split of R2Gen's `annotation.json`."""
     if path.suffix == ".json":
-        return [{"id": entry["id"], "text": entry["report"]} for entry in read_annotation(path)[split]]
-    rows = rows_by_id(read_table(path, ["id", "text"]))
-    return [{"id": key, "text": text_cell(row, "text"), "group": row.cells.get("group")} for key, row in rows.items()]
+        return [Study(entry["id"], text=entry["report"]) for entry in read_annotation(path)[split]]
+    return _studies(rows_by_id(read_table(path, ["id", "text"])), "text")
 
 
 def read_cases(
-    path: Path, references: list[Reference] | None, id_column: str = "id", prediction_column: str = "prediction"
-) -> list[Case]:
-    """The cases of a predictions file. Its references are `references`, or else its own `reference` column."""
-    table = read_table(path, [id_column, prediction_column, *(["reference"] if references is None else [])])
+    path: Path, studies: list[Study] | None, id_column: str = "id", prediction_column: str = "prediction"
+) -> list[Study]:
+    """`studies` with a file's predictions as their results. Without them, its `reference` column has their texts."""
+    table = read_table(path, [id_column, prediction_column, *(["reference"] if studies is None else [])])
     rows = rows_by_id(table, id_column)
-    if references is None:
-        references = [
-            {"id": key, "text": text_cell(row, "reference"), "group": row.cells.get("group")}
-            for key, row in rows.items()
-        ]
-    known = {reference["id"] for reference in references}
+    if studies is None:
+        studies = _studies(rows, "reference")
+    known = {study.id for study in studies}
     refuse(f"{path}: ids without a reference", [key for key in rows if key not in known])
-    refuse(f"{path}: studies without a prediction", [r["id"] for r in references if r["id"] not in rows])
-    refuse(f"{path}: empty references", [r["id"] for r in references if not r["text"].strip()])
+    refuse(f"{path}: studies without a prediction", [study.id for study in studies if study.id not in rows])
+    refuse(f"{path}: empty references", [study.id for study in studies if not study.text.strip()])
     return [
-        make_case(reference, text_cell(row := rows[reference["id"]], prediction_column), _probabilities(row))
-        for reference in references
+        study.with_result(text_cell(row := rows[study.id], prediction_column), _probabilities(row)) for study in studies
     ]
 
 
-def make_case(reference: Reference, prediction: str, findings: dict[str, float] | None) -> Case:
-    group = reference.get("group")
-    group = reference["id"] if group in (None, "") else str(group)
-    return Case(reference["id"], prediction, reference["text"], group, reference.get("mesh"), findings or None)
+def _studies(rows: Mapping[str, Row], text_column: str) -> list[Study]:
+    groups = {key: str(group) for key, row in rows.items() if (group := row.cells.get("group")) is not None}
+    return [Study(key, text=text_cell(row, text_column), group=groups.get(key, "")) for key, row in rows.items()]
 
 
 def _probabilities(row: Row) -> dict[str, float] | None:

@@ -1,36 +1,19 @@
-"""What is scored: each study's prediction and reference, checked once at the door."""
+"""What is scored: the cases, which are studies with a text and a result. They are checked once, at the door."""
 
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from radscribe.dataset_scripts.study import Study
 
 
-@dataclass(frozen=True)
-class Case:
-    """One study.
-
-    Args:
-        group: The patient or article. Intervals resample these.
-        mesh: The indexers' MeSH entries, where there are any.
-        findings: The label head's probabilities.
-    """
-
-    id: str
-    prediction: str
-    reference: str
-    group: str
-    mesh: Sequence[str] | None = None
-    findings: dict[str, float] | None = None
-
-
-def check_cases(cases: Sequence[Case]) -> None:
+def check_cases(cases: Sequence[Study]) -> None:
     if not cases:
         raise ValueError("there is nothing to score")
     refuse("repeated ids", [name for name, count in Counter(case.id for case in cases).items() if count > 1])
-    refuse("predictions that are not text", [case.id for case in cases if not isinstance(case.prediction, str)])
-    refuse("empty references", [c.id for c in cases if not isinstance(c.reference, str) or not c.reference.strip()])
+    refuse("predictions that are not text", [case.id for case in cases if not isinstance(case.result.text, str)])
+    refuse("empty references", [c.id for c in cases if not isinstance(c.text, str) or not c.text.strip()])
 
 
 def refuse(problem: str, ids: Sequence[str]) -> None:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from radscribe.dataset_scripts.finding_labels import TEXT_COLUMNS, Labels, read_finding_labels, row_labels
+from radscribe.dataset_scripts.finding_labels import TEXT_COLUMNS, read_finding_labels, row_labels
+from radscribe.dataset_scripts.study import Labels, Study
 from radscribe.dataset_scripts.tables import read_table
 from radscribe.processing.finding_labeller import FINDINGS, LABELLER_NAME, STATE_CODES, label_report
 
-from .cases import Case, fingerprint, refuse
+from .cases import fingerprint, refuse
 
 LabelFunction = Callable[[str], Mapping[str, Any]]
 
@@ -60,11 +61,11 @@ def from_reference(reference: str) -> Labeller:
         sys.path.pop()
 
 
-def from_files(cases: Sequence[Case], prediction_file: Path, reference_file: Path) -> Labeller:
-    known = _labels_by_text(reference_file, {case.id: case.reference for case in cases})
+def from_files(cases: Sequence[Study], prediction_file: Path, reference_file: Path) -> Labeller:
+    known = _labels_by_text(reference_file, {case.id: case.text for case in cases})
     # Named after the references' labels, so that systems labelled by one tool can be compared.
-    mark = fingerprint((case.id, *(str(known[_key(case.reference)][name]) for name in FINDINGS)) for case in cases)
-    known |= _labels_by_text(prediction_file, {case.id: case.prediction for case in cases})
+    mark = fingerprint((case.id, *(str(known[_key(case.text)][name]) for name in FINDINGS)) for case in cases)
+    known |= _labels_by_text(prediction_file, {case.id: case.result.text for case in cases})
     return Labeller(f"label files ({mark})", lambda text: known.get(_key(text)))
 
 

@@ -53,7 +53,7 @@ def summarize(scored: Scored) -> dict[str, Any]:
     if settings.task == "caption":
         result["by_modality"] = _by_modality(scored, weights)
     return result | {
-        "outputs": _outputs([case.prediction for case in cases], scored.train_texts),
+        "outputs": _outputs([case.result.text for case in cases], scored.train_texts),
         "controls": controls,
         "verdict": _verdict(controls) if tested else None,
         "skipped": skipped,
@@ -67,7 +67,7 @@ def summarize(scored: Scored) -> dict[str, Any]:
         "data": {
             "studies": len(cases),
             "groups": len({case.group for case in cases}),
-            "fingerprint": fingerprint((case.id, " ".join(case.reference.split())) for case in cases),
+            "fingerprint": fingerprint((case.id, " ".join(case.text.split())) for case in cases),
             "train_fingerprint": fingerprint([text] for text in scored.train_texts) if scored.train_texts else None,
         },
         "versions": package_versions(_PACKAGES),
@@ -96,7 +96,7 @@ def _block(scores: Replicates) -> dict[str, Any]:
 
 
 def _by_modality(scored: Scored, weights: np.ndarray) -> dict[str, Any]:
-    modalities = np.array([modality_of(case.reference) or "unnamed" for case in scored.cases])
+    modalities = np.array([modality_of(case.text) or "unnamed" for case in scored.cases])
     blocks = {}
     for name in sorted(set(modalities.tolist())):
         own = weights * (modalities == name)

@@ -6,37 +6,35 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.inference.feature_cache import cached_features
 from radscribe.inference.precision import choose_precision
-from radscribe.modeling import SwinBartConfig
-from radscribe.modeling.pretrained_parts import fetch_model
+from radscribe.inference.pretrained import fetch_model
+from radscribe.modeling import RadscribeConfig
 from radscribe.modeling.vision_tower import VisionTower
 from radscribe.processing import RadscribeImageProcessor
 
-from .case_files import Reference
 from .controls import training_sample
 from .unavailable import UnavailableError
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
 
-def retrieve(
-    studies: Sequence[Reference], training: Sequence[Reference], model: str, cache_dir: Path | None
-) -> list[str]:
+def retrieve(studies: Sequence[Study], training: Sequence[Study], model: str, cache_dir: Path | None) -> list[str]:
     """Compare first views by the cosine of a frozen public tower's features, so that the control suits any system."""
-    if studies == training:
+    if [study.images for study in studies] == [study.images for study in training]:
         raise UnavailableError("on the training split each study would retrieve itself")
     try:
         backbone = fetch_model(model)
     except OSError as error:
         raise UnavailableError(str(error)) from None
-    tower = VisionTower(SwinBartConfig(vision_config=backbone.config, region_grid=2))
+    tower = VisionTower(RadscribeConfig(vision_config=backbone.config, region_grid=2))
     tower.backbone = backbone
     tower.to("cuda" if torch.cuda.is_available() else "cpu")
     images = RadscribeImageProcessor("squash", 224, 224, **_IMAGENET)
 
-    def describe(rows: Sequence[Reference]) -> torch.Tensor:
-        paths = [row["images"][0] for row in rows]
+    def describe(rows: Sequence[Study]) -> torch.Tensor:
+        paths = [row.images[0] for row in rows]
         features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
         if unreadable := [path for path in paths if path not in features]:
             raise UnavailableError(f"{unreadable[0]} cannot be read; --check-images leaves such studies out")
@@ -46,4 +44,4 @@ def retrieve(
     known, asked = describe(training), describe(studies)
     centre = known.mean(0)
     nearest = ((asked - centre) @ torch.nn.functional.normalize(known - centre).T).argmax(1)
-    return [training[index]["text"] for index in nearest]
+    return [training[index].text for index in nearest]

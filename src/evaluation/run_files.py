@@ -2,14 +2,15 @@
 
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .cases import Case
+from radscribe.dataset_scripts.study import Study
+
 from .results import RESULT_FORMAT_VERSION
 from .scoring import Scored
 from .statistics import Statistics
@@ -27,14 +28,13 @@ class Run:
     statistics: Statistics
 
 
-def save_predictions(folder: Path, cases: Sequence[Case], studies: Sequence[Mapping[str, Any]]) -> None:
-    """In the form that `radscribe score` reads, with the paths of the `studies`' images for the app."""
-    images = {study["id"]: study.get("images") for study in studies}
+def save_predictions(folder: Path, cases: Sequence[Study]) -> None:
+    """In the form that `radscribe score` reads, with the paths of the images for the app."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / PREDICTIONS_FILE).open("w", encoding="utf-8") as file:
         for case in cases:
-            row = {"id": case.id, "prediction": case.prediction, "reference": case.reference, "group": case.group}
-            known = {"findings": case.findings, "images": images.get(case.id)}
+            row = {"id": case.id, "prediction": case.result.text, "reference": case.text, "group": case.group}
+            known = {"findings": case.result.findings, "images": case.images}
             file.write(json.dumps(row | {name: value for name, value in known.items() if value}) + "\n")
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from radscribe.dataset_scripts.modality import modality_of
+from radscribe.dataset_scripts.study import Study
 from radscribe.processing.finding_labeller import FINDINGS
 
 from .bertscore import BertScorer
-from .cases import Case, check_cases, refuse
+from .cases import check_cases, refuse
 from .clinical import clinical_statistics, mesh_findings, presence, true_findings
 from .controls import best_fixed_text, shuffles
 from .labellers import Labeller, from_function
@@ -49,7 +50,7 @@ class Scored:
         skipped: The reason for each score or control that is missing.
     """
 
-    cases: list[Case]
+    cases: list[Study]
     settings: Settings
     protocol: Protocol
     train_texts: Sequence[str]
@@ -60,7 +61,7 @@ class Scored:
 
 
 def score_cases(
-    cases: Sequence[Case],
+    cases: Sequence[Study],
     settings: Settings,
     train_texts: Sequence[str] = (),
     retrieve: Callable[[], dict[str, str]] | None = None,
@@ -69,7 +70,7 @@ def score_cases(
     check_cases(cases)
     protocol = Protocol(settings.protocol, settings.variant, train_texts)
     scored = Scored(sorted(cases, key=lambda case: case.id), settings, protocol, train_texts)
-    references = [protocol.reference_words(case.reference) for case in scored.cases]
+    references = [protocol.reference_words(case.text) for case in scored.cases]
     refuse("references without a word", [c.id for c, words in zip(scored.cases, references, strict=True) if not words])
 
     systems = _systems(scored, retrieve)
@@ -101,7 +102,7 @@ def score_cases(
 
 def _systems(scored: Scored, retrieve: Callable[[], dict[str, str]] | None) -> dict[str, list[list[str]]]:
     """For the model and each control, its texts. The shuffled control has several runs, which are averaged."""
-    predictions = [case.prediction for case in scored.cases]
+    predictions = [case.result.text for case in scored.cases]
     systems = {"model": [predictions]}
     if scored.train_texts:
         scored.fixed_text = best_fixed_text(scored.train_texts, scored.protocol, scored.settings.task == "caption")
@@ -138,7 +139,7 @@ def _bertscore(scored: Scored, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
 
 
 def _modality_judge(scored: Scored) -> Callable[[Sequence[str]], Statistics]:
-    wanted = [modality_of(case.reference) for case in scored.cases]
+    wanted = [modality_of(case.text) for case in scored.cases]
     return lambda texts: {"modality": modality_statistics(texts, wanted)}
 
 
@@ -149,9 +150,9 @@ def _finding_judge(scored: Scored) -> Callable[[Sequence[str]], Statistics]:
         labels = [row for row in map(label, texts) if row is not None]
         return presence(labels, scored.settings.uncertain) if len(labels) == len(texts) else None
 
-    truths = {"clinical": findings([case.reference for case in scored.cases])}
-    if all(case.mesh is not None for case in scored.cases):
-        truths["mesh"] = np.stack([mesh_findings(case.mesh or []) for case in scored.cases])
+    truths = {"clinical": findings([case.text for case in scored.cases])}
+    if all(case.details.get("mesh") is not None for case in scored.cases):
+        truths["mesh"] = np.stack([mesh_findings(case.details["mesh"]) for case in scored.cases])
 
     def judge(texts: Sequence[str]) -> Statistics:
         if (said := findings(texts)) is None:
@@ -163,9 +164,9 @@ def _finding_judge(scored: Scored) -> Callable[[Sequence[str]], Statistics]:
 
 def _head_statistics(scored: Scored) -> Statistics:
     """The head's probabilities beside each source's truth, which the model's clinical rows already hold."""
-    if not all(case.findings for case in scored.cases):
+    if not all(case.result.findings for case in scored.cases):
         return {}
-    probabilities = np.array([[(case.findings or {}).get(name, np.nan) for name in FINDINGS] for case in scored.cases])
+    probabilities = np.array([[case.result.findings.get(name, np.nan) for name in FINDINGS] for case in scored.cases])
     model = scored.systems["model"]
     return {
         f"{source}_head": np.hstack([probabilities, true_findings(model[source])])

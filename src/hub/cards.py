@@ -14,10 +14,10 @@ from jinja2 import StrictUndefined, Template
 
 from radscribe.evaluation.names import HEADLINE_SCORES, in_table_order, score_title
 from radscribe.evaluation.rendering import format_table, score_rows
+from radscribe.folders import CARD_FILE
 from radscribe.inference.loading import locate, model_file
+from radscribe.registration import FAMILIES
 from radscribe.starters import STARTERS
-
-from .folders import CARD_FILE
 
 Entry = dict[str, Any]
 
@@ -48,7 +48,8 @@ def render_card(
     metadata = {"library_name": "transformers", "pipeline_tag": "image-to-text", "language": "en"}
     metadata |= (base["metadata"] if base else {}) | own.data.to_dict()
     data = ModelCardData(tags=["radiology", "radscribe", model_type], **metadata)  # type: ignore[arg-type]
-    fields = {"name": name, "model_type": model_type, "description": own.text.strip(), "base": base}
+    summary = FAMILIES[model_type].config.summary
+    fields = {"name": name, "summary": summary, "description": own.text.strip(), "base": base}
     return with_scores(_render("template.md", metadata=data.to_yaml(), **fields), name, run, evaluations)
 
 

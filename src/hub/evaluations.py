@@ -1,15 +1,21 @@
 """The scores that `radscribe evaluate` leaves in a model's folder, for its card."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
+from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RUN_FILE, staged
+from radscribe.inference.loading import locate
+from radscribe.starters import TOWER_FILE
+
 from .cards import with_scores
-from .folders import CARD_FILE, EVALUATIONS_FILE, RUN_FILE, staged
 
 EVALUATIONS_FORMAT_VERSION = 1
 
 _KEPT = ("metrics", "intervals", "outputs", "verdict", "protocol", "labeller", "bertscore", "data", "versions")
+
+logger = logging.getLogger(__name__)
 
 
 def summary_of(result: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +34,17 @@ def read_evaluations(folder: Path) -> list[dict[str, Any]]:
     if stored["format_version"] > EVALUATIONS_FORMAT_VERSION:
         raise ValueError(f"{file}: its format is {stored['format_version']}: upgrade radscribe")
     return stored["evaluations"]
+
+
+def add_to_own_card(model: str, result: dict[str, Any]) -> None:
+    """Record a result if `model` is a folder that the user trained. A failure is a warning, since the run is saved."""
+    folder = Path(locate(model))
+    if all((folder / name).exists() for name in (RUN_FILE, CARD_FILE)) and not (folder / TOWER_FILE).exists():
+        try:
+            record_evaluation(folder, result)
+            logger.info("added the scores to %s", folder / CARD_FILE)
+        except (OSError, ValueError) as error:
+            logger.warning("the scores are not in the model's card: %s", error)
 
 
 def record_evaluation(folder: Path, result: dict[str, Any]) -> None:

@@ -3,18 +3,20 @@
 import shutil
 from pathlib import Path
 
-from radscribe.inference.loading import load_pipeline, model_file
+from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, require_unused, staged
+from radscribe.inference.loading import has_frozen_tower, load_pipeline, model_file
 from radscribe.processing import RadiologyReportPipeline
 
 from .cards import render_card
-from .folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, add_endpoint_files, require_unused, staged
+from .model_files import add_endpoint_files, save_model
 
 
 def export_model(model: str, folder: Path) -> RadiologyReportPipeline:
     require_unused(folder)
     pipeline = load_pipeline(model, device="cpu")
+    pipeline.model.config.freeze_tower = has_frozen_tower(model)
     with staged(folder) as scratch:
-        pipeline.save_pretrained(scratch)
+        save_model(pipeline.model, pipeline.processor, scratch)
         add_endpoint_files(scratch)
         for name in (CARD_FILE, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE):
             if found := model_file(model, name):

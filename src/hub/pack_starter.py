@@ -9,14 +9,14 @@ import yaml
 from huggingface_hub import model_info
 from safetensors.torch import save_file
 
+from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTINGS_FILES, staged
 from radscribe.inference.loading import load_pipeline
+from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling.familiarity import FAMILIARITY_FILE
-from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.starters import TOWER_FILE, TOWER_PREFIX
 
 from .cards import render_card
 from .evaluations import read_evaluations
-from .folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTINGS_FILES, staged
 
 
 def pack_starter(run_dir: Path, folder: Path) -> None:

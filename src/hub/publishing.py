@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import validate_repo_id
 
+from radscribe.folders import CARD_FILE
 from radscribe.inference.loading import read_config
 from radscribe.processing import read_image
 
 from .cards import for_repository
 from .export import export_model
-from .folders import CARD_FILE, model_files
+from .model_files import model_files
 from .spaces import write_space
 
 Answer = TypeVar("Answer")

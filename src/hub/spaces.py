@@ -8,12 +8,12 @@ from pathlib import Path
 
 from huggingface_hub import SpaceCardData
 
+from radscribe.folders import CARD_FILE, require_unused, writing
 from radscribe.processing.safety import NOTICE
 
 from .export import export_model
-from .folders import CARD_FILE, require_unused, writing
 
-_PACKAGES = ("", "app", "dataset_scripts", "evaluation", "inference", "modeling", "processing", "starters")
+_PACKAGES = ("", "app", "dataset_scripts", "evaluation", "inference", "modeling", "processing", "runtime", "starters")
 _EXTRAS = ("app", "demo", "dicom")
 _APP = """from pathlib import Path
 

@@ -8,22 +8,13 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from radscribe.modeling.pooling import pool_to
-
 
 @torch.no_grad()
 def word_maps(model: PreTrainedModel, encoding: Any, sequences: Tensor) -> Tensor:
     """(studies, words, views, grid, grid), for each token after the start token. A word's map sums to 1."""
     output = model(encoder_outputs=encoding, decoder_input_ids=sequences[:, :-1], output_attentions=True)
     weights = torch.stack(output.cross_attentions).float().mean((0, 2))  # over layers and heads
-    grid = model.config.region_grid
-    if model.config.model_type == "swin_bart":  # each image token is a mean of regions, which were weighted first
-        shares = pool_to(torch.eye(grid**2, device=weights.device), weights.shape[-1], dim=0)  # (tokens, regions)
-        if model.config.regional_attention == "sum":
-            shares = torch.ones_like(shares)
-        weights = weights @ shares
-        if encoding.regional_weights is not None:
-            weights = weights * encoding.regional_weights.float().mean(1, keepdim=True)
+    weights, grid = model.attention_by_region(weights, encoding), model.config.region_grid
     return (weights / weights.sum(-1, keepdim=True)).unflatten(-1, (-1, grid, grid))
 
 

@@ -89,7 +89,7 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
 
     given = {"findings": findings} if findings is not None else {}
     features = outputs["features"].to(model.device)
-    features = features[None] if model.config.model_type == "adcnet" else features
+    features = features[None] if model.config.capabilities.several_views else features
     with torch.enable_grad():
         encoding = model.get_encoder()(region_features=features.requires_grad_(), **given)
         finding_maps = dict(_finding_maps(model, features, encoding))
@@ -102,7 +102,7 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
     weights, grid = encoding.regional_weights, model.config.region_grid
     flagged = [name for name, present in pipeline.states(outputs, 0).items() if present and name != NO_FINDING]
     steering = {
-        name: finding_maps[name] for name in flagged if model.config.use_acff and not (findings or {}).get(name)
+        name: finding_maps[name] for name in flagged if model.config.follows_findings and not (findings or {}).get(name)
     }
     sentences = _sentences(pipeline.processor, tokens[0, 1:].tolist(), surprises, maps)
     originals = list(map(read_image, sources))
@@ -132,7 +132,7 @@ def _finding_maps(model: Any, features: Tensor, encoding: Any) -> Iterator[tuple
     """The logit's gradient times how far each region is from the training images' mean. For a probe that is exact."""
     usual = features.mean(-2, keepdim=True) if model.familiarity is None else model.familiarity.tensors["usual_regions"]
     unusual, grid = (features - usual.to(features)).detach().float(), model.config.region_grid
-    for place, name in enumerate(getattr(model.config, "finding_names", [])):
+    for place, name in enumerate(model.config.thresholds):
         (gradient,) = torch.autograd.grad(encoding.finding_logits[0, place], features, retain_graph=True)
         yield name, (gradient.float() * unusual).sum(-1).relu().view(-1, grid, grid).cpu().numpy()
 

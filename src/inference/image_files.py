@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from radscribe.dataset_scripts.folders import is_image_name
+from radscribe.dataset_scripts.study import Study
 from radscribe.processing.dicom_reading import is_dicom
 from radscribe.processing.dicom_views import Header, frontal_first, read_header
 
 
-def find_studies(paths: Sequence[Path], group: bool) -> list[tuple[str, list[Path]]]:
+def find_studies(paths: Sequence[Path], group: bool) -> list[Study]:
     """A study for each file. With `group`, a folder's DICOM files go together by their study's tag.
 
     A study is named by its first file, never by a tag, which could identify the patient.
@@ -22,10 +23,10 @@ def find_studies(paths: Sequence[Path], group: bool) -> list[tuple[str, list[Pat
         for file, header in _images_in(path).items():
             members.setdefault(header.study if group and header and header.study else file, {})[file] = header
         studies += map(_in_order, members.values())
-    return [(str(files[0]), files) for files in studies]
+    return [Study.of_files(str(files[0]), files) for files in studies]
 
 
-def one_study(paths: Sequence[Path]) -> list[Path]:
+def one_study(paths: Sequence[Path]) -> Study:
     """Every image, in the order given. Within a folder, the frontal view comes first."""
     files = []
     for path in paths:
@@ -33,7 +34,7 @@ def one_study(paths: Sequence[Path]) -> list[Path]:
         if len(studies := {header.study for header in images.values() if header and header.study}) > 1:
             raise ValueError(f"{path}: its DICOM files belong to {len(studies)} studies; leave out --study")
         files += _in_order(images)
-    return files
+    return Study.of_files(str(paths[0]), files)
 
 
 def _in_order(images: dict[Path, Header | None]) -> list[Path]:

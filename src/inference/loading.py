@@ -6,17 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig
 from transformers.utils import cached_file
 
+from radscribe.folders import RECIPE_FILE
+from radscribe.modeling import Capabilities, RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
-from radscribe.modeling.pretrained_parts import fetch_model
 from radscribe.processing import RadiologyReportPipeline
+from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.registration import FAMILIES, TASK
+from radscribe.runtime import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
+
+from .pretrained import fetch_model
 
 
 def locate(model: str | os.PathLike[str]) -> str:
@@ -45,8 +51,10 @@ def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
         raise OSError(f"{model}: cannot read its config: {str(error).splitlines()[0]}") from error
 
 
-def model_type_of(model: str | os.PathLike[str]) -> str:
-    return read_config(model).get("model_type", "")
+def capabilities_of(model: str | os.PathLike[str]) -> Capabilities | None:
+    """What a stored model can do, or `None` if it is not one of radscribe's."""
+    family = FAMILIES.get(read_config(model).get("model_type", ""))
+    return family.config.capabilities if family else None
 
 
 def model_file(model: str | os.PathLike[str], name: str) -> Path | None:
@@ -55,15 +63,40 @@ def model_file(model: str | os.PathLike[str], name: str) -> Path | None:
     return Path(found) if found else None
 
 
+def stored_recipe(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """The resolved recipe that a model was trained with. Empty if it has none."""
+    file = model_file(model, RECIPE_FILE)
+    try:
+        return dict(yaml.safe_load(file.read_text(encoding="utf-8"))) if file else {}
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise ValueError(f"{file}: not a recipe: {' '.join(str(error).split())}") from None
+
+
+def has_frozen_tower(model: str | os.PathLike[str]) -> bool:
+    """The first release noted this in the recipe alone."""
+    stated = read_config(model).get("freeze_tower")
+    return stored_recipe(model).get("model", {}).get("freeze_tower", False) if stated is None else stated
+
+
 def load_pipeline(
     model: str | os.PathLike[str], *, device: Any = None, dtype: torch.dtype | None = None
 ) -> RadiologyReportPipeline:
     """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
 
-    It runs the installed code, never code from the folder. Without a `device` it takes a GPU if there is one.
-    Without a `dtype` it computes in the one that the model was saved in, and a starter in float32.
+    It runs the installed code through `optimize`, never code from the folder. Without a `device` it takes a GPU if
+    there is one. Without a `dtype` it computes in the one that the model was saved in, and a starter in float32.
     """
-    source, model_type = locate(model), model_type_of(model)
+    loaded, processor = load_model(model, dtype)
+    pipeline = RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
+    optimize(pipeline.model)
+    return pipeline
+
+
+def load_model(
+    model: str | os.PathLike[str], dtype: torch.dtype | None = None
+) -> tuple[RadscribeModel, RadscribeProcessor]:
+    """The plain model on the CPU, and its processor."""
+    source, model_type = locate(model), read_config(model).get("model_type", "")
     try:
         if model_type not in FAMILIES:
             raise ValueError(f"not a radscribe model: its type is {model_type!r}")
@@ -77,18 +110,18 @@ def load_pipeline(
     except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
         cause = " ".join(str(error).split()).removeprefix(f"{source}: ")
         raise OSError(f"{model}: cannot load the model: {cause}") from error
-    if not isinstance(processor, FAMILIES[model_type][2]):
+    if not isinstance(processor, FAMILIES[model_type].processor):
         raise OSError(f"{model}: cannot load the model: it has no processor_config.json")
-    return RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
+    return loaded, processor
 
 
-def _load_starter(folder: Path, dtype: torch.dtype | None) -> PreTrainedModel:
+def _load_starter(folder: Path, dtype: torch.dtype | None) -> RadscribeModel:
     tower = json.loads((folder / TOWER_FILE).read_text(encoding="utf-8"))
     weights = {name: tensor.float() for name, tensor in load_file(folder / "model.safetensors").items()}
     for name, tensor in fetch_model(tower["name"], tower["revision"], tower.get("layers")).state_dict().items():
         weights[TOWER_PREFIX + name] = tensor
-    config = AutoConfig.from_pretrained(folder)
-    model = FAMILIES[config.model_type][1].from_pretrained(
+    config = AutoConfig.from_pretrained(folder, freeze_tower=True)
+    model = FAMILIES[config.model_type].model.from_pretrained(
         None,
         config=config,
         state_dict=weights,

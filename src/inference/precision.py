@@ -1,4 +1,4 @@
-"""Which number format suits the hardware."""
+"""Which device to use, and which number format suits it."""
 
 import torch
 
@@ -7,6 +7,16 @@ DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}  #
 
 def default_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """transformers would fall back to the CPU for some devices that are not there."""
+    if name is None:
+        return default_device()
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"--device {name}: {str(error).splitlines()[0]}") from None
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.processing import ImageError, RadiologyReportPipeline
-from radscribe.processing.pipeline_radscribe import ReadStudy
+from radscribe.processing.pipeline_radscribe import StudyPixels
 from radscribe.processing.read_ahead import read_ahead, reading_threads
 
 from .feature_cache import cached_features, study_features
@@ -16,60 +16,58 @@ from .precision import DTYPES
 
 
 def describe_studies(
-    pipeline: RadiologyReportPipeline,
-    studies: Iterable[tuple[str, Sequence[Path]]],
-    batch_size: int,
-    safety: bool = True,
-) -> Iterator[dict[str, Any]]:
-    """For each id and its files, in order: the pipeline's result under `id` and `text`, or `{"id", "error"}`."""
+    pipeline: RadiologyReportPipeline, studies: Iterable[Study], batch_size: int, safety: bool = True
+) -> Iterator[Study]:
+    """Each study with its result, in order. That of a study that cannot be read holds the error."""
 
-    def read(study: tuple[str, Sequence[Path]]) -> tuple[str, ReadStudy | ValueError]:
+    def read(study: Study) -> tuple[Study, StudyPixels | ValueError]:
         try:
-            return study[0], pipeline.read_study(list(study[1]))
+            return study, pipeline.read_study(study.images)
         except ValueError as error:
-            return study[0], error
+            return study, error
 
     loaded = read_ahead(read, studies, reading_threads(pipeline.device), ahead=2 * batch_size)
     while batch := list(itertools.islice(loaded, batch_size)):
-        readable = [study for _, study in batch if isinstance(study, ReadStudy)]
+        readable = [pixels for _, pixels in batch if isinstance(pixels, StudyPixels)]
         results = iter(pipeline(readable, batch_size=batch_size, safety=safety))
-        for study_id, study in batch:
-            if isinstance(study, ValueError):
-                yield {"id": study_id, "error": str(study)}
+        for study, pixels in batch:
+            if isinstance(pixels, ValueError):
+                yield study.with_result(error=str(pixels))
             else:
                 best = next(results)[0]
-                yield {"id": study_id, "text": best.pop("generated_text"), **best}
+                checks = {name: tuple(best.get(name, ())) for name in ("warnings", "removed")}
+                yield study.with_result(best["generated_text"], best["findings"], **checks)
 
 
 @torch.no_grad()
 def describe_cached_studies(
     pipeline: RadiologyReportPipeline,
-    studies: Sequence[tuple[str, Sequence[Path]]],
+    studies: Sequence[Study],
     batch_size: int,
     dtype: torch.dtype,
     cache_dir: Path | None,
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Study]:
     """`describe_studies` without safety, through the feature cache.
 
     `pipeline` arrives in float32, so that its tower shares training's cache, and is left in `dtype`.
     """
     model, processor, images = pipeline.model, pipeline.processor, pipeline.processor.image_processor
     precision = next(name for name, each in DTYPES.items() if each == dtype)
-    paths = [str(path) for _, views in studies for path in views]
+    paths = [path for study in studies for path in study.images]
     features = cached_features(paths, model.encoder.tower, images, precision, cache_dir)
     model.to(dtype)
     for start in range(0, len(studies), batch_size):
-        records, readable = [], []
-        for study_id, views in studies[start : start + batch_size]:
-            records.append(record := dict[str, Any](id=study_id))
+        batch, readable = list(studies[start : start + batch_size]), {}
+        for place, study in enumerate(batch):
             try:
-                readable.append((record, study_features(features, list(map(str, views)), images)))
+                readable[place] = study_features(features, study.images, images)
             except ImageError as error:
-                record["error"] = str(error)
+                batch[place] = study.with_result(error=str(error))
         if readable:
-            inputs = processor.stack_studies([rows for _, rows in readable], "region_features")
+            inputs = processor.stack_studies(list(readable.values()), "region_features")
             encoding = model.get_encoder()(**{name: value.to(model.device) for name, value in inputs.items()})
             texts = processor.batch_decode(model.generate(encoder_outputs=encoding))
-            for index, (record, _) in enumerate(readable):
-                record |= {"text": texts[index], "findings": pipeline.by_finding(encoding.finding_probabilities, index)}
-        yield from records
+            for row, place in enumerate(readable):
+                findings = pipeline.by_finding(encoding.finding_probabilities, row)
+                batch[place] = batch[place].with_result(texts[row], findings)
+        yield from batch

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from radscribe.inference.loading import load_pipeline
+from radscribe.dataset_scripts.study import Study
+from radscribe.inference.loading import load_model
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.tokenization_radscribe import extend_tokenizer
 
 from .assembly import build_model, build_processor
-from .batches import Study
 from .recipe import Recipe
 
 _BY_WORD = ("decoder.embeddings.words.weight", "lm_head.weight")
@@ -24,20 +25,22 @@ logger = logging.getLogger(__name__)
 
 def adapt(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
     source = str(recipe.model.start_from)
-    loaded = load_pipeline(source, device="cpu")
-    old, known = loaded.model, len(loaded.processor.tokenizer)
+    old, old_processor = load_model(source, torch.float32)
+    known = len(old_processor.tokenizer)
     if old.config.model_type != recipe.model.type:
         raise ValueError(f"{source}: its type is {old.config.model_type}, and the recipe's is {recipe.model.type}")
 
-    texts = [loaded.processor.clean_text(study.text) for study in studies]
+    texts = [old_processor.clean_text(study.text) for study in studies]
     text = recipe.text
-    tokenizer, pieces = extend_tokenizer(loaded.processor.tokenizer, texts, text.min_count, text.domain_tokens)
+    tokenizer, pieces = extend_tokenizer(old_processor.tokenizer, texts, text.min_count, text.domain_tokens)
     processor = build_processor(recipe, tokenizer, texts)
-    processor.casing = loaded.processor.casing | processor.casing
+    processor.casing = old_processor.casing | processor.casing
 
-    settings = old.config.to_dict() | recipe.model.config | {"vocab_size": len(tokenizer), "dtype": None}
+    settings: dict[str, Any] = (
+        old.config.to_dict() | recipe.model.config | {"vocab_size": len(tokenizer), "dtype": None}
+    )
     settings["vision_config"] = old.config.vision_config
-    old_names = getattr(old.config, "finding_names", [])
+    old_names = list(old.config.thresholds)
     names = settings.get("finding_names", [])
     if names:
         thresholds = [old.config.thresholds.get(name, _UNFITTED_THRESHOLD) for name in names]

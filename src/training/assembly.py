@@ -6,31 +6,30 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.inference.loading import read_config
-from radscribe.modeling import ADCNetConfig
-from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
+from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling.findings import label_targets
-from radscribe.modeling.pretrained_parts import bart_sizes, fetch_model, load_bart_decoder, transplant_embeddings
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.prose import learn_casing
 from radscribe.processing.tokenization_radscribe import add_domain_tokens, build_word_tokenizer, load_tokenizer
 from radscribe.registration import FAMILIES
 
-from .batches import Study
-from .recipe import Recipe
+from .batches import label_row
+from .recipe import ModelSection, Recipe
+from .transplant import bart_sizes, load_bart_decoder, transplant_embeddings
 
 
-def finding_names(recipe: Recipe) -> list[str] | None:
-    """The labels that the recipe's model learns, if it learns any."""
-    if recipe.model.type != "adcnet":
-        return None
-    earlier = read_config(recipe.model.start_from) if recipe.model.start_from else {}
-    return list((earlier | recipe.model.config).get("finding_names", CHEXPERT_FINDINGS))
+def finding_names(parts: ModelSection) -> list[str]:
+    """The labels that the model learns, if it learns any."""
+    earlier = read_config(parts.start_from) if parts.start_from else {}
+    chosen = {key: value for key, value in (earlier | parts.config).items() if key == "finding_names"}
+    return list(FAMILIES[parts.type].config(**chosen).thresholds)
 
 
 def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
-    processor_class = FAMILIES[recipe.model.type][2]
+    processor_class = FAMILIES[recipe.model.type].processor
     parts = recipe.model
     tower = fetch_model(parts.tower, layers=parts.tower_layers) if parts.tower else None
     bart, donor = (fetch_model(name) if name else None for name in (parts.decoder, parts.embeddings))
@@ -62,7 +61,7 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
 
 def build_processor(recipe: Recipe, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> RadscribeProcessor:
     keeps_case = tokenizer.tokenize("CT") != tokenizer.tokenize("ct")
-    return FAMILIES[recipe.model.type][2](
+    return FAMILIES[recipe.model.type].processor(
         RadscribeImageProcessor(**recipe.images.model_dump()),
         tokenizer,
         max_text_length=recipe.text.max_tokens,
@@ -76,8 +75,9 @@ def build_model(
     """A model with random weights, from its config's `settings`."""
     config_class, model_class, _ = FAMILIES[recipe.model.type]
     config = config_class(**settings)
-    if isinstance(config, ADCNetConfig) and config.finding_frequencies is None:
-        present, counted = label_targets(torch.tensor([study.labels for study in studies]), config)
+    if getattr(config, "finding_frequencies", ()) is None:
+        labels = torch.tensor([label_row(study, config.finding_names) for study in studies])
+        present, counted = label_targets(labels, config)
         config.finding_frequencies = (present.sum(0) / counted.sum(0).clamp(min=1)).tolist()
     if recipe.text.max_tokens > getattr(config, "max_position_embeddings", recipe.text.max_tokens):
         raise ValueError(f"text.max_tokens is above the {config.max_position_embeddings} that the decoder holds")

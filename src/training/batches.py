@@ -1,59 +1,31 @@
-"""From a data set's rows to the batches that one process sees."""
+"""From studies to the batches that one process sees."""
 
-import logging
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from radscribe.dataset_scripts.studies import Study as Row
+from radscribe.dataset_scripts.study import Study
 from radscribe.inference.feature_cache import study_features
 from radscribe.processing import ImageError
-from radscribe.processing.augmentation import Augmentation
-from radscribe.processing.finding_labeller import STATE_CODES, label_report
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
-from .finding_edits import FindingEditor
+from .augmentation import Augmentation
 
 Batch = dict[str, Tensor]
+Rewrite = Callable[[str, random.Random, int], tuple[str, Mapping[str, list[float]]]]
 
 _MOST_STAND_INS = 8  # so many bad studies in a row are a lost disk, not a bad file
 _BATCHES_PER_POOL = 20
 
-logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Study:
-    id: str
-    images: list[str]
-    text: str
-    labels: list[float] | None
-
-
-def read_studies(rows: Sequence[Row], max_views: int, findings: Sequence[str] | None) -> list[Study]:
-    """The rows with their first views, and their labels in the order of `findings`.
-
-    A row that brings no labels gets them from the labeller.
-    """
-    return [
-        Study(row["id"], row["images"][:max_views], row["text"], _labels(row, findings) if findings else None)
-        for row in rows
-    ]
-
-
-def _labels(row: Row, findings: Sequence[str]) -> list[float]:
-    source, codes = "the label table", row.get("labels")
-    if codes is None:
-        source = f"the study {row['id']} has no labels, and the labeller"
-        codes = {name: STATE_CODES.get(label.state or "") for name, label in label_report(row["text"]).items()}
-    if missing := [name for name in findings if name not in codes]:
-        raise ValueError(f"{source} has no finding {missing[0]!r}: give a table that has it, or set finding_names")
-    return [math.nan if codes[name] is None else float(codes[name]) for name in findings]
+def label_row(study: Study, findings: Sequence[str]) -> list[float]:
+    """A study's labels as a model takes them, with NaN for a finding that is not mentioned."""
+    return [math.nan if (code := study.labels[name]) is None else float(code) for name in findings]
 
 
 def mixed_seed(*parts: int) -> int:
@@ -65,47 +37,58 @@ class Batcher:
     """Makes model inputs from studies.
 
     Args:
+        findings: The labels that the model learns, in its order.
         features: The frozen tower's output for each readable image file. With it no image is read.
         view_dropout: Chance that a study keeps its first view alone.
-        edits: Changes some reports' findings. The batch's `findings` then tell ACFF what those reports say.
-        stand_in: A study with an unreadable image gives its place to the next one, with a warning.
+        stand_in: A study with an unreadable image gives its place to the next one.
+        rewrite: From a study's clean text, a source of chance and the epoch, to the text to learn in its place and
+            further inputs of the model.
+        reported: The unreadable studies that have had their warning.
     """
 
     studies: Sequence[Study]
     processor: RadscribeProcessor
+    findings: Sequence[str] = ()
     features: Mapping[str, np.ndarray] | None = None
+    seed: int = 0
     augmentation: Augmentation = field(default_factory=Augmentation)
     view_dropout: float = 0.0
     stand_in: bool = False
-    edits: FindingEditor | None = None
-    unreadable: set[str] = field(default_factory=set)
+    rewrite: Rewrite | None = None
+    reported: set[str] = field(default_factory=set)
 
-    def batch(self, indices: Sequence[int], seed: int = 0, many_edits: bool = False) -> Batch:
-        """A study's random changes depend on `seed` and its index alone. `studies` holds the indices used."""
-        used, views, texts = zip(*(self._first_readable(index, seed) for index in indices), strict=True)
+    def batch(self, indices: Sequence[int], epoch: int = 0, unreadable: dict[str, str] | None = None) -> Batch:
+        """A study's random changes depend on the epoch and its index alone. `studies` holds the indices used.
+
+        Args:
+            unreadable: Gains the cause for each study that gives up its place.
+        """
+        seed, passed_over = mixed_seed(self.seed, epoch), {} if unreadable is None else unreadable
+        used, views, texts = zip(*(self._first_readable(index, seed, passed_over) for index in indices), strict=True)
         batch = self.processor.stack_studies(views, "pixel_values" if self.features is None else "region_features")
-        if self.edits is not None:
+        if self.rewrite is not None:
             rngs = (random.Random(mixed_seed(seed, index, 1)) for index in used)
             pairs = zip(map(self.processor.clean_text, texts), rngs, strict=True)
-            texts, told = zip(*(self.edits(text, rng, many_edits) for text, rng in pairs), strict=True)
-            batch["findings"] = torch.tensor(told)
+            texts, inputs = zip(*(self.rewrite(text, rng, epoch) for text, rng in pairs), strict=True)
+            batch |= {name: torch.tensor([row[name] for row in inputs]) for name in inputs[0]}
         batch["labels"] = self.processor(text_target=texts)["labels"]
-        if self.studies[0].labels is not None:
-            batch["finding_labels"] = torch.tensor([self.studies[index].labels for index in used])
+        if self.findings:
+            batch["finding_labels"] = self.labels(used)
         return batch | {"studies": torch.tensor(used)}
 
-    def _first_readable(self, index: int, seed: int) -> tuple[int, Tensor, str]:
-        for tries_left in reversed(range(_MOST_STAND_INS if self.stand_in else 1)):
+    def labels(self, indices: Sequence[int] | None = None) -> Tensor:
+        """(studies, findings), by default for every study."""
+        studies = self.studies if indices is None else [self.studies[index] for index in indices]
+        return torch.tensor([label_row(study, self.findings) for study in studies])
+
+    def _first_readable(self, index: int, seed: int, unreadable: dict[str, str]) -> tuple[int, Tensor, str]:
+        for _ in range(_MOST_STAND_INS - 1 if self.stand_in else 0):
             try:
                 return index, *self.prepare(index, seed)
             except ImageError as error:
-                if not tries_left:
-                    raise
-                if self.studies[index].id not in self.unreadable:
-                    self.unreadable.add(self.studies[index].id)
-                    logger.warning("%s. Another study is trained on in the place of %s", error, self.studies[index].id)
+                unreadable[self.studies[index].id] = str(error)
                 index = (index + 1) % len(self.studies)
-        raise AssertionError
+        return index, *self.prepare(index, seed)
 
     def prepare(self, index: int, seed: int = 0) -> tuple[Tensor, str]:
         """One study's views and its text."""

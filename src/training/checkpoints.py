@@ -12,13 +12,12 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
-from radscribe.hub.folders import flush, writing
+from radscribe.folders import CHECKPOINT_FILE, flush, writing
 
 from .stepping import Stepper
 
 CHECKPOINT_FORMAT_VERSION = 1
 
-_STATE_FILE = "checkpoint.json"
 _OPTIMIZER_FILE = "optimizer.safetensors"
 
 logger = logging.getLogger(__name__)
@@ -66,7 +65,7 @@ def save_checkpoint(
             save_file(tensors, partial / _OPTIMIZER_FILE)
             entries = {"format_version": CHECKPOINT_FORMAT_VERSION, "progress": asdict(progress)}
             entries["sha256"] = {file.name: _digest(file) for file in sorted(partial.iterdir())}
-            (partial / _STATE_FILE).write_text(json.dumps(entries, indent=1) + "\n", encoding="utf-8")
+            (partial / CHECKPOINT_FILE).write_text(json.dumps(entries, indent=1) + "\n", encoding="utf-8")
             flush(*partial.iterdir())
             _remove(final)
             partial.rename(final)
@@ -86,7 +85,7 @@ def latest_checkpoint(root: Path) -> tuple[Path, Progress] | None:
     folders = _checkpoints(root)
     for folder in reversed(folders):
         try:
-            entries = json.loads((folder / _STATE_FILE).read_text(encoding="utf-8"))
+            entries = json.loads((folder / CHECKPOINT_FILE).read_text(encoding="utf-8"))
             if (version := entries["format_version"]) <= CHECKPOINT_FORMAT_VERSION:
                 if changed := [name for name, digest in entries["sha256"].items() if _digest(folder / name) != digest]:
                     raise ValueError(f"{changed[0]} has changed")

@@ -18,18 +18,36 @@ from .batches import Batcher
 
 _IMAGES = {"train": 1500, "validation": 600}
 _BATCH_SIZE = 16
-_CHEST_TAGS = {"Modality": {"CR", "DX", "DR", "RG"}, "BodyPartExamined": {"CHEST", "THORAX", "LUNG", "RIB", "HEART"}}
+_DIRECTIONS = 96
+_FLOOR = 1e-6
+_QUANTILE = 0.99
+_MARGIN = 1.35  # images from another hospital lie beyond the validation images, and are still worth reading
 
 
 @torch.no_grad()
 def fit_familiarity(model: PreTrainedModel, training: Batcher, validation: Batcher, workers: int) -> Familiarity:
-    tags = {keyword: set(values) for keyword, values in _CHEST_TAGS.items() if model.config.model_type == "adcnet"}
+    tags = {keyword: set(values) for keyword, values in model.config.capabilities.meant_for.items()}
     pairs = (
         _measure(model, data, _IMAGES[split], tags, workers)
         for split, data in zip(_IMAGES, (training, validation), strict=True)
     )
     train, held_out = pairs
-    return Familiarity.fit(train, held_out, {keyword: sorted(values) for keyword, values in tags.items()})
+    return _fit(train, held_out, {keyword: sorted(values) for keyword, values in tags.items()})
+
+
+def _fit(train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: dict[str, list[str]]) -> Familiarity:
+    """Each pair is the tower's features (images, regions, width) and the images' `thumbnails`."""
+    tensors = {"usual_regions": train[0].float().mean(0).half()}
+    for name, rows in (("features", train[0].float().mean(1)), ("thumbnails", train[1])):
+        _, sizes, directions = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
+        kept, variances = min(_DIRECTIONS, len(rows) // 4, rows.shape[1] // 2), sizes**2 / len(rows)
+        rest = variances[kept:].sum() / (rows.shape[1] - kept)  # all other directions share one variance
+        tensors[f"{name}.centre"], tensors[f"{name}.directions"] = rows.mean(0), directions[:kept].contiguous()
+        tensors[f"{name}.variances"] = torch.cat([variances[:kept], rest[None]]) + _FLOOR
+    distances, inversions = Familiarity(tensors, tags).measure(*held_out)
+    tensors["features.limit"] = _MARGIN * distances.quantile(_QUANTILE)
+    tensors["thumbnails.limit"] = inversions.quantile(_QUANTILE).clamp(min=1.0)
+    return Familiarity(tensors, tags)
 
 
 def _measure(

@@ -1,23 +1,19 @@
-"""A training run from start to end: epochs, validation, checkpoints and uploads."""
+"""The plain loop: epochs, validation and checkpoints."""
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from accelerate import Accelerator
-from accelerate.utils import gather_object
-
-from radscribe.hub.publishing import Destination, Uploader
 
 from .attention_samples import AttentionSamples
-from .checkpoints import Progress, latest_checkpoint, restore_optimizer, save_checkpoint
+from .checkpoints import Progress, restore_optimizer, save_checkpoint
 from .familiar_images import fit_familiarity
-from .monitoring import Monitor, require_trackers
-from .preparation import Prepared, lineage, prepare_run
-from .processes import StoppedError, StopSignal, start_processes, together
-from .recipe import Recipe
+from .monitoring import Monitor
+from .preparation import Prepared
+from .processes import StoppedError, StopSignal, together
 from .run_folder import Record, RunFolder
 from .stepping import Stepper
 from .validation import Validator
@@ -25,60 +21,18 @@ from .validation import Validator
 logger = logging.getLogger(__name__)
 
 
-def train(
-    recipe: Recipe,
-    data_dir: Path,
-    output_dir: Path,
-    cache_dir: Path | None = None,
-    *,
-    resume: bool = False,
-    overwrite: bool = False,
-    hub: Destination | None = None,
-) -> Record | None:
-    """Run a recipe and leave the best model in `output_dir`. The main process returns that epoch's record.
-
-    Raises:
-        StoppedError: After SIGTERM, once a checkpoint is written.
-    """
-    require_trackers(recipe.training.trackers)
-    accelerator = start_processes(recipe)
-    is_main, folder, uploader = accelerator.is_main_process, RunFolder(output_dir, recipe), None
-    logging.getLogger("radscribe").setLevel(logging.INFO if is_main else logging.WARNING)
-
-    with together():
-        folder.check(resume, overwrite)
-        checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
-        if hub and is_main:
-            uploader = Uploader(hub, output_dir, lineage(recipe))
-    if len(set(gather_object([checkpoint and checkpoint[0].name]))) > 1:
-        raise OSError(f"{output_dir}: the processes see different checkpoints; resuming needs a shared folder")
-    with together():
-        prepared = prepare_run(recipe, data_dir, cache_dir, accelerator, checkpoint and checkpoint[0])
-
-    run = Run(prepared, folder, accelerator, uploader)
-    if checkpoint:
-        run.resume(*checkpoint)
-    elif resume:
-        logger.info("%s holds no checkpoint, so training starts from the beginning", output_dir)
-    with together():
-        if is_main:
-            folder.open(overwrite)
-    try:
-        run.to_the_end()
-    finally:
-        run.monitor.close(run.progress.history)
-    if not is_main:
-        return None
-    if uploader:
-        uploader.finish()
-    return folder.best()
-
-
 class Run:
-    def __init__(self, prepared: Prepared, folder: RunFolder, accelerator: Accelerator, uploader: Uploader | None):
-        self.prepared, self.folder, self.accelerator, self.uploader = prepared, folder, accelerator, uploader
+    """`on_best` is called in the main process whenever the folder has a new best model."""
+
+    def __init__(
+        self, prepared: Prepared, folder: RunFolder, accelerator: Accelerator, on_best: Callable[[], None] | None
+    ) -> None:
+        self.prepared, self.folder, self.accelerator, self.on_best = prepared, folder, accelerator, on_best
         self.settings, self.stop = folder.recipe.training, StopSignal()
-        self.stepper = Stepper(prepared.model, prepared.training, folder.recipe, accelerator)
+        frozen_epochs = folder.recipe.model.freeze_embeddings_epochs
+        self.stepper = Stepper(
+            prepared.model, prepared.training, self.settings, accelerator, prepared.later_stages, frozen_epochs
+        )
         self.validator = Validator(prepared.model, prepared.validation, self.settings, accelerator, self.stop)
         self.attention = AttentionSamples(prepared.model, prepared.validation)
         self.progress = Progress(accelerator.num_processes, prepared.facts["data_fingerprint"])
@@ -90,6 +44,8 @@ class Run:
                 f"{checkpoint}: the studies, texts or labels have changed since; --start_from takes new data"
             )
         restore_optimizer(checkpoint, progress, self.stepper)
+        if self.prepared.model.encoder.tower.is_trainable:
+            self.prepared.model.familiarity = None  # the first release kept an earlier epoch's in its checkpoints
         logger.info("resuming from %s", checkpoint)
         if progress.world_size != self.progress.world_size:
             if progress.step < self.stepper.last and progress.step % self.stepper.per_epoch:
@@ -135,10 +91,11 @@ class Run:
         progress, stepper = self.progress, self.stepper
         if progress.step % stepper.per_epoch == 0:
             progress.loss_sums, progress.summed_steps = {}, 0
-        with closing(stepper.batches(progress.step)) as batches:
+        if stepper.model.encoder.tower.is_trainable:
+            stepper.model.familiarity = None  # it is measured again for each best model
+        with closing(stepper.batches(progress.step, self.stop)) as batches:
             while True:
                 with together():
-                    self.stop.check()
                     parts = next(batches)
                 losses = stepper.take(progress.step, parts)
                 self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
@@ -168,12 +125,12 @@ class Run:
                 saved = self.folder.best()
                 if saved is None or self._best([saved, record]) is record:
                     prepared = self.prepared
-                    if prepared.model.familiarity is None or not self.folder.recipe.model.freeze_tower:
+                    if prepared.model.familiarity is None:
                         data = prepared.training, prepared.validation
                         prepared.model.familiarity = fit_familiarity(prepared.model, *data, self.settings.num_workers)
                     self.folder.save_best(prepared.model, prepared.training.processor, prepared.facts, record)
-                    if self.uploader:
-                        self.uploader.offer()
+                    if self.on_best:
+                        self.on_best()
                 self.folder.save_history(progress.history)
                 is_best = self._best(progress.history) is record
                 self.monitor.validated(

@@ -14,10 +14,10 @@ from accelerate import Accelerator
 from accelerate.tracking import filter_trackers
 from tqdm import tqdm
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.evaluation.plotting import plot_curves
-from radscribe.hub.folders import staged
+from radscribe.folders import staged
 
-from .batches import Study
 from .checkpoints import Progress
 from .run_folder import PLOT_FILE, Record, RunFolder
 

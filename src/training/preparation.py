@@ -3,31 +3,32 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from accelerate import Accelerator
 from accelerate.utils import set_seed
-from transformers import PreTrainedModel
 
 from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.study import Study
 from radscribe.evaluation.cases import fingerprint
 from radscribe.evaluation.results import package_versions
 from radscribe.hub.cards import describe_base
 from radscribe.inference.feature_cache import cached_features
-from radscribe.inference.loading import load_pipeline, read_config
+from radscribe.inference.loading import load_model, read_config
+from radscribe.modeling import RadscribeModel
 from radscribe.processing import ImageError, read_image
-from radscribe.processing.augmentation import Augmentation
-from radscribe.processing.finding_labeller import LABELLER_NAME
+from radscribe.processing.finding_labeller import LABELLER_NAME, STATE_CODES, label_report
 from radscribe.processing.read_ahead import read_ahead
+from radscribe.runtime import optimize
 
 from .adaptation import adapt
+from .add_ons import AddOn, Stage
 from .assembly import assemble, finding_names
-from .batches import Batcher, Study, read_studies
-from .finding_edits import FindingEditor
-from .label_head_fit import fit_label_head
-from .recipe import Recipe
+from .augmentation import Augmentation
+from .batches import Batcher, label_row
+from .recipe import DataSection, Recipe
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
 
@@ -38,9 +39,10 @@ logger = logging.getLogger(__name__)
 class Prepared:
     """`facts` describe the run as a whole, and go into `training.json`."""
 
-    model: PreTrainedModel
+    model: RadscribeModel
     training: Batcher
     validation: Batcher
+    later_stages: Sequence[Stage]
     facts: dict[str, Any]
 
 
@@ -51,48 +53,51 @@ def lineage(recipe: Recipe) -> list[str]:
 
 
 def prepare_run(
-    recipe: Recipe, data_dir: Path, cache_dir: Path | None, accelerator: Accelerator, checkpoint: Path | None = None
+    recipe: Recipe,
+    data_dir: Path,
+    cache_dir: Path | None,
+    accelerator: Accelerator,
+    add_ons: Sequence[AddOn],
+    checkpoint: Path | None,
 ) -> Prepared:
     """The test split is never read. Processes that share a disk share its caches: one builds, and the others wait."""
-    data = recipe.data
-    splits, labeller = _read_splits(recipe, data_dir)
+    data, findings = recipe.data, finding_names(recipe.model)
+    splits, labeller = _read_splits(data, data_dir, findings)
     if recipe.images.resize_mode == "shortest_side":
         _warn_if_squashed(splits[0])
 
     set_seed(recipe.training.seed)
     if checkpoint:
-        loaded = load_pipeline(checkpoint, device="cpu")
-        model, processor = loaded.model, loaded.processor
+        model, processor = load_model(checkpoint)
         for parameter in model.parameters():
             parameter.data = parameter.data.clone()  # they may be mapped from a file that will be deleted
     else:
         model, processor = (adapt if recipe.model.start_from else assemble)(recipe, splits[0])
         model.config.trained_on = lineage(recipe)
-    if recipe.model.freeze_tower:
-        model.encoder.tower.requires_grad_(False)
+    model.config.freeze_tower = recipe.model.freeze_tower
+    model.encoder.tower.set_trainable(not recipe.model.freeze_tower)
+    optimize(model.to(accelerator.device))
 
     augmentation = Augmentation(**recipe.augmentation.model_dump())
-    training = Batcher(splits[0], processor, None, augmentation, data.view_dropout, stand_in=not data.strict)
-    validation = Batcher(splits[1], processor)
+    training = Batcher(
+        splits[0], processor, findings, None, recipe.training.seed, augmentation, data.view_dropout, not data.strict
+    )
+    validation = Batcher(splits[1], processor, findings)
     if recipe.training.cache_features:
-        tower, precision = model.encoder.tower.to(accelerator.device), accelerator.mixed_precision
+        tower, precision = model.encoder.tower, accelerator.mixed_precision
         for batcher in (training, validation):
             paths = [path for study in batcher.studies for path in study.images]
             batcher.features = cached_features(paths, tower, processor.image_processor, precision, cache_dir)
-    if data.finding_edits and model.config.use_acff:  # without ACFF, nothing could tell the decoder of an edit
-        texts = (processor.clean_text(study.text) for study in training.studies)
-        training.edits = FindingEditor(texts, model.config.finding_names, data.finding_edits)
-    if recipe.training.fit_label_head:
-        if not model.config.label_grid:
-            raise ValueError(f"{recipe.model.start_from}: it has no label_grid, so set fit_label_head to false")
-        if not checkpoint:
-            fit_label_head(model, training)
-        model.encoder.label_head.requires_grad_(False)
-    if not (readable := _readable(validation, recipe)):
+    for add_on in add_ons:
+        add_on.prepare(model, training, is_resumed=checkpoint is not None)
+    if not (readable := _readable(validation, data.strict, recipe.training.num_workers)):
         raise ValueError(f"{data_dir}: no validation study can be read")
     validation.studies = readable
 
-    rows = ([str(number), s.id, s.text, str(s.labels)] for number, s in enumerate([*splits[0], *splits[1]]))
+    rows = (
+        [str(number), study.id, study.text, str(label_row(study, findings) or None)]
+        for number, study in enumerate([*splits[0], *splits[1]])
+    )
     facts = {
         "dataset": data.dataset,
         "data_fingerprint": fingerprint(rows),
@@ -106,21 +111,21 @@ def prepare_run(
         "mixed_precision": accelerator.mixed_precision,
         "versions": package_versions(_PACKAGES),
     }
-    return Prepared(model, training, validation, facts)
+    stages = [stage for add_on in add_ons for stage in add_on.stages(model, training)]
+    return Prepared(model, training, validation, stages, facts)
 
 
-def _read_splits(recipe: Recipe, data_dir: Path) -> tuple[list[list[Study]], str | None]:
+def _read_splits(data: DataSection, data_dir: Path, findings: Sequence[str]) -> tuple[list[list[Study]], str | None]:
     """The training and validation studies, and the labeller's name if it made any of their labels."""
-    data, findings = recipe.data, finding_names(recipe)
     limits = {"train": data.max_train_studies, "validation": data.max_validation_studies}
     splits, unlabelled = [], 0
-    for split, rows in zip(limits, load_studies(data.dataset, data_dir, data, list(limits)), strict=True):
-        if not (rows := rows[: limits[split]]):
+    for split, studies in zip(limits, load_studies(data.dataset, data_dir, data, list(limits)), strict=True):
+        if not (studies := studies[: limits[split]]):
             raise ValueError(f"{data_dir}: the {split} split is empty")
         if data.use_labeller:
-            rows = [row | {"labels": None} for row in rows]
-        splits.append(read_studies(rows, data.max_views, findings))
-        unlabelled += sum(row.get("labels") is None for row in rows)
+            studies = [replace(study, labels={}) for study in studies]
+        splits.append([_labelled(study.with_first_views(data.max_views), findings) for study in studies])
+        unlabelled += sum(not study.labels for study in studies)
     if not (findings and unlabelled):
         return splits, None
     labeller = LABELLER_NAME
@@ -130,20 +135,32 @@ def _read_splits(recipe: Recipe, data_dir: Path) -> tuple[list[list[Study]], str
     return splits, labeller
 
 
-def _readable(data: Batcher, recipe: Recipe) -> list[Study]:
+def _labelled(study: Study, findings: Sequence[str]) -> Study:
+    """A study that brings no labels gets them from the labeller."""
+    source = "the label table"
+    if findings and not study.labels:
+        source = f"the study {study.id} has no labels, and the labeller"
+        codes = {name: STATE_CODES.get(label.state or "") for name, label in label_report(study.text).items()}
+        study = replace(study, labels=codes)
+    if missing := [name for name in findings if name not in study.labels]:
+        raise ValueError(f"{source} has no finding {missing[0]!r}: give a table that has it, or set finding_names")
+    return study
+
+
+def _readable(data: Batcher, strict: bool, workers: int) -> list[Study]:
     """Found before the first step, so that every epoch is scored on the same studies."""
 
     def check(index: int) -> bool:
         try:
             data.prepare(index)
         except ImageError as error:
-            if recipe.data.strict:
+            if strict:
                 raise
             logger.warning("%s. The study %s is left out of validation", error, data.studies[index].id)
             return False
         return True
 
-    checks = read_ahead(check, range(len(data.studies)), recipe.training.num_workers)
+    checks = read_ahead(check, range(len(data.studies)), workers)
     return [study for study, is_readable in zip(data.studies, checks, strict=True) if is_readable]
 
 

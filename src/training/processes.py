@@ -14,7 +14,7 @@ from accelerate.utils import gather_object
 
 from radscribe.inference.precision import choose_precision
 
-from .recipe import Recipe
+from .recipe import TrainingSection
 
 _LONGEST_WAIT = timedelta(hours=2)  # one machine may take that much longer to build its caches
 
@@ -23,12 +23,11 @@ class StoppedError(Exception):
     """SIGTERM arrived in one of the processes."""
 
 
-def start_processes(recipe: Recipe) -> Accelerator:
+def start_processes(settings: TrainingSection, some_idle: bool) -> Accelerator:
+    """With `some_idle`, a step may leave parameters without a gradient."""
     # FRFA's filter scales some regions to almost nothing, and a CPU multiplies such numbers many times more slowly.
     torch.set_flush_denormal(True)
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    # The self-critical stage leaves the parts idle that serve only the other losses.
-    settings, some_idle = recipe.training, recipe.self_critical.extra_epochs > 0
     handlers = [DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=some_idle)]
     if several:
         handlers.append(InitProcessGroupKwargs(backend=None, timeout=_LONGEST_WAIT))

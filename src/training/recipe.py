@@ -1,8 +1,10 @@
 """The typed form of a recipe. docs/recipes.md describes each key."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,9 +15,13 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
+from radscribe.dataset_scripts.loading import LOADERS
 from radscribe.dataset_scripts.options import DataOptions, comma_list
+from radscribe.modeling import Capabilities
 from radscribe.processing.finding_labeller import PATHOLOGIES
+from radscribe.registration import FAMILIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1"]
@@ -24,12 +30,24 @@ Reward = Literal[
 ]
 
 
+def _one_of(registry: Mapping[str, object]) -> AfterValidator:
+    """Like a `Literal` of the names that are registered when the recipe is read."""
+
+    def check(name: str) -> str:
+        if name not in registry:
+            expected = {"expected": " or ".join(map(repr, registry))}
+            raise PydanticKnownError("literal_error", expected)
+        return name
+
+    return AfterValidator(check)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class ModelSection(Section):
-    type: Literal["adcnet", "swin_bart"]
+    type: Annotated[str, _one_of(FAMILIES)]
     tower: str | None
     tower_layers: PositiveInt | None = None
     start_from: str | None = None
@@ -39,17 +57,21 @@ class ModelSection(Section):
     freeze_embeddings_epochs: NonNegativeInt = 0
     config: dict[str, Any] = {}
 
+    @property
+    def capabilities(self) -> Capabilities:
+        return FAMILIES[self.type].config.capabilities
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        if self.type != "swin_bart" and (self.decoder or self.embeddings):
-            raise ValueError("decoder and embeddings apply to swin_bart only")
+        if (self.decoder or self.embeddings) and not self.capabilities.pretrained_decoder:
+            raise ValueError(f"decoder and embeddings do not apply to {self.type}, which takes no pretrained decoder")
         if self.tower is not None and "vision_config" in self.config:
             raise ValueError("config.vision_config builds a tower with random weights, so set tower to null")
         return self
 
 
 class DataSection(DataOptions, Section):
-    dataset: Literal["iu_xray", "mimic_cxr", "roco", "manifest"]
+    dataset: Annotated[str, _one_of(LOADERS)]
     max_views: PositiveInt = 1
     view_dropout: Fraction = 0.0
     use_labeller: bool = False
@@ -155,19 +177,22 @@ class Recipe(Section):
             raise ValueError("training.cache_features needs model.freeze_tower and no augmentation")
         if self.text.domain_tokens and not (self.model.embeddings or self.model.start_from):
             raise ValueError("text.domain_tokens needs model.embeddings")
-        if self.model.type == "swin_bart" and (self.data.max_views > 1 or self.training.fit_thresholds):
-            raise ValueError("data.max_views above 1 and training.fit_thresholds apply to adcnet only")
-        names = self.model.config.get("finding_names", PATHOLOGIES) if self.model.type == "adcnet" else ()
+        kind, can = self.model.type, self.model.capabilities
+        if self.data.max_views > 1 and not can.several_views:
+            raise ValueError(f"data.max_views must be 1 for {kind}, which reads one image")
+        if not can.findings and (
+            self.training.fit_thresholds or self.data.finding_edits or "findings" in self.self_critical.rewards
+        ):
+            raise ValueError(f"fit_thresholds, finding_edits and the findings reward need findings, which {kind} lacks")
+        names = self.model.config.get("finding_names", PATHOLOGIES) if can.findings else ()
         if "finding_f1" in self.training.best_by and not any(name in names for name in PATHOLOGIES):
-            raise ValueError("training.best_by: finding_f1 needs an adcnet model with some of CheXpert's findings")
+            raise ValueError("training.best_by: finding_f1 needs a model with some of CheXpert's findings")
         if (self.training.fit_label_head or self.self_critical.neighbours) and not self.training.cache_features:
             raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
         if self.self_critical.pooled_references and not self.training.cache_features:
             raise ValueError("self_critical.pooled_references needs training.cache_features")
         if self.training.fit_label_head and not (self.model.config.get("label_grid") or self.model.start_from):
             raise ValueError("training.fit_label_head needs model.config.label_grid")
-        if self.model.type != "adcnet" and (self.data.finding_edits or "findings" in self.self_critical.rewards):
-            raise ValueError("data.finding_edits and the findings reward apply to adcnet only")
         if self.self_critical.extra_epochs and self.training.patience:
             raise ValueError("training.patience could end the run before the self-critical stage; set it to null")
         if self.data.use_labeller and self.data.labels:

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 
 from radscribe.dataset_scripts.tables import read_text
 from radscribe.hub.cards import card_names
-from radscribe.hub.folders import RECIPE_FILE
-from radscribe.inference.loading import load_pipeline, model_file
+from radscribe.inference.loading import has_frozen_tower, load_model, stored_recipe
 from radscribe.registration import FAMILIES
 
 from .recipe import GenerationSection, ImageSection, Recipe, Section
@@ -91,17 +90,16 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _fine_tuning_entries(model: str) -> dict[str, Any]:
     """A short, gentle run on a manifest, with the model's own images, views, lengths and decoding."""
-    file, pipeline = model_file(model, RECIPE_FILE), load_pipeline(model, device="cpu")
-    trained = read_yaml(file) if file else {}
-    data, frozen = trained.get("data", {}), trained.get("model", {}).get("freeze_tower", False)
+    (loaded, processor), trained = load_model(model), stored_recipe(model)
+    data, frozen = trained.get("data", {}), has_frozen_tower(model)
     rate = trained.get("training", {}).get("learning_rate", 1e-4)
-    has_probe = frozen and bool(getattr(pipeline.model.config, "label_grid", None))
-    images, generation = pipeline.processor.image_processor, pipeline.model.generation_config.to_diff_dict()
+    has_probe = frozen and bool(getattr(loaded.config, "label_grid", None))
+    images, generation = processor.image_processor, loaded.generation_config.to_diff_dict()
     return {
-        "model": {"type": pipeline.model.config.model_type, "tower": None, "freeze_tower": frozen},
+        "model": {"type": loaded.config.model_type, "tower": None, "freeze_tower": frozen},
         "data": {"dataset": "manifest"} | {key: data[key] for key in ("max_views", "view_dropout") if key in data},
         "images": {key: getattr(images, key) for key in ImageSection.model_fields},
-        "text": {"max_tokens": pipeline.processor.max_text_length, "min_count": 2},
+        "text": {"max_tokens": processor.max_text_length, "min_count": 2},
         "training": {
             "learning_rate": rate / 2,
             "schedule": "cosine",
@@ -109,7 +107,7 @@ def _fine_tuning_entries(model: str) -> dict[str, Any]:
             "max_grad_norm": 1.0,
             "cache_features": frozen,
             "best_by": "text_loss",
-            "fit_thresholds": pipeline.model.config.model_type == "adcnet" and not has_probe,
+            "fit_thresholds": loaded.config.capabilities.findings and not has_probe,
             "fit_label_head": has_probe,
         },
         "generation": {key: generation[key] for key in GenerationSection.model_fields if key in generation},
@@ -146,7 +144,7 @@ def _full_key(key: str) -> str:
     key = key.replace("-", "_")
     if key.partition(".")[0] in Recipe.model_fields:
         return key
-    fields = (field for family in FAMILIES.values() for field in dataclasses.fields(family[0]))
+    fields = (field for family in FAMILIES.values() for field in dataclasses.fields(family.config))
     by_last_part = {field.name: f"model.config.{field.name}" for field in fields}
     by_last_part |= {full.partition(".")[2]: full for full in _KEYS}
     if key not in by_last_part:
@@ -156,7 +154,7 @@ def _full_key(key: str) -> str:
 
 def _check_model_config(recipe: Recipe) -> None:
     """transformers would store a misspelt key without a word."""
-    config_class = FAMILIES[recipe.model.type][0]
+    config_class = FAMILIES[recipe.model.type].config
     known = [field.name for field in dataclasses.fields(config_class)]
     for key in recipe.model.config:
         if key not in known:

@@ -9,17 +9,16 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from radscribe.hub.cards import render_card
-from radscribe.hub.folders import (
+from radscribe.folders import (
     CARD_FILE,
     EVALUATIONS_FILE,
     RECIPE_FILE,
     RUN_FILE,
-    add_endpoint_files,
     is_unused,
-    model_files,
     staged,
 )
+from radscribe.hub.cards import render_card
+from radscribe.hub.model_files import add_endpoint_files, model_files, save_model
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
 from .recipe import Recipe
@@ -100,6 +99,5 @@ class RunFolder:
             (self.path / EVALUATIONS_FILE).unlink(missing_ok=True)  # they are another model's scores
 
     def write_model(self, model: PreTrainedModel, processor: RadscribeProcessor, folder: Path) -> None:
-        model.save_pretrained(folder)
-        processor.save_pretrained(folder)
+        save_model(model, processor, folder)
         (folder / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")

@@ -1,92 +1,120 @@
 """One optimiser step. A model returns its own named losses, so nothing here depends on which one it is."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from timm.layers import convert_sync_batchnorm
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from transformers import PreTrainedModel
 
-from radscribe.processing.read_ahead import read_ahead
+from radscribe.modeling import RadscribeModel
 
+from .add_ons import Stage
+from .batch_loading import load_batches
 from .batches import Batch, Batcher, epoch_batches, mixed_seed
 from .optimization import build_optimizer, rate_factor
-from .recipe import Recipe, TrainingSection
-from .self_critical import SelfCritical
+from .processes import StopSignal
+from .recipe import TrainingSection
 
-_SECOND_WARMUP = 20
+
+class Likelihood:
+    """The plain stage, in which the model learns its own losses."""
+
+    def __init__(self, model: RadscribeModel, settings: TrainingSection) -> None:
+        self.model, self.settings, self.epochs = model, settings, settings.epochs
+
+    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
+        return rate_factor(step, steps_per_epoch, self.settings)
+
+    def losses(self, wrapped: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return wrapped(**{name: value for name, value in batch.items() if name != "studies"}).losses
+
+    def total(self, losses: dict[str, Tensor]) -> Tensor:
+        return self.model.total_loss(losses)
+
+
+def batch_norms(module: nn.Module) -> list[nn.Module]:
+    return [part for part in module.modules() if isinstance(part, _BatchNorm)]
+
+
+def freeze_batch_norm(module: nn.Module) -> None:
+    """Until the next `train()`, its statistics stay as they are, while its scales still learn."""
+    for norm in batch_norms(module):
+        norm.eval()
 
 
 class Stepper:
     """What a step does depends on its number alone: its batch, its learning rate and its random draws.
 
     So a run resumes exactly, and means the same on any number of processes.
+
+    Args:
+        later_stages: They follow the plain one.
+        frozen_epochs: For so many epochs the word embeddings stay as they are.
     """
 
-    def __init__(self, model: PreTrainedModel, data: Batcher, recipe: Recipe, accelerator: Accelerator) -> None:
-        self.data, self.settings, self.accelerator = data, recipe.training, accelerator
-        self.frozen_epochs = recipe.model.freeze_embeddings_epochs
+    def __init__(
+        self,
+        model: RadscribeModel,
+        data: Batcher,
+        settings: TrainingSection,
+        accelerator: Accelerator,
+        later_stages: Sequence[Stage] = (),
+        frozen_epochs: int = 0,
+    ) -> None:
+        self.data, self.settings, self.accelerator, self.frozen_epochs = data, settings, accelerator, frozen_epochs
+        self.stages: list[Stage] = [Likelihood(model, settings), *later_stages]
         self.per_epoch = max(len(data.studies) // self.settings.batch_size, 1)
-        self.second_stage, self.first_stage_steps = recipe.self_critical, self.per_epoch * self.settings.epochs
-        planned = self.first_stage_steps + self.per_epoch * self.second_stage.extra_epochs
+        planned = self.per_epoch * sum(stage.epochs for stage in self.stages)
         self.last = min(planned, self.settings.max_steps or planned)
         shares = accelerator.num_processes * self.settings.accumulation_steps
         if (size := min(self.settings.batch_size, len(data.studies))) < shares:
             raise ValueError(f"a batch of {size} studies cannot fill {shares} shares (processes x accumulation_steps)")
 
         self.model = self._ready(model)
-        optimizer = build_optimizer(model.to(accelerator.device), self.settings)
+        optimizer = build_optimizer(model, self.settings)
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.wrapped, self.optimizer = accelerator.prepare(model, optimizer)
 
-    def _ready(self, model: PreTrainedModel) -> PreTrainedModel:
+    def _ready(self, model: RadscribeModel) -> RadscribeModel:
         tower = model.encoder.tower
         if self.settings.gradient_checkpointing:
             model.activation_checkpointing_enable()
-        uses_batch = self.settings.batch_norm == "synchronised" and any(p.requires_grad for p in tower.parameters())
-        if (
-            uses_batch
-            and self.accelerator.num_processes > 1
-            and any(isinstance(part, _BatchNorm) for part in tower.modules())
-        ):
+        uses_batch = self.settings.batch_norm == "synchronised" and tower.is_trainable
+        if uses_batch and self.accelerator.num_processes > 1 and batch_norms(tower):
             if self.accelerator.device.type == "cpu":
                 raise ValueError("batch norm cannot be synchronised between CPU processes; set batch_norm to frozen")
             convert_sync_batchnorm(tower)
         return model
 
+    def _stage(self, step: int) -> tuple[Stage, int]:
+        """The stage that a step belongs to, and the step's number within it."""
+        for stage in self.stages[:-1]:
+            if step < stage.epochs * self.per_epoch:
+                return stage, step
+            step -= stage.epochs * self.per_epoch
+        return self.stages[-1], step
+
     def rate(self, step: int) -> float:
-        return self.rates[0] * self._rate_factor(step)
+        stage, own_step = self._stage(step)
+        return self.rates[0] * stage.rate_factor(own_step, self.per_epoch)
 
-    def _rate_factor(self, step: int) -> float:
-        if step < self.first_stage_steps:
-            return rate_factor(step, self.per_epoch, self.settings)
-        stage = self.second_stage
-        plan = TrainingSection(epochs=stage.extra_epochs, schedule="cosine", warmup_steps=_SECOND_WARMUP)
-        return rate_factor(step - self.first_stage_steps, self.per_epoch, plan) * stage.peak_rate / self.rates[0]
-
-    @functools.cached_property
-    def _self_critical(self) -> SelfCritical:
-        return SelfCritical(self.model, self.data, self.second_stage)
-
-    def batches(self, step: int) -> Generator[list[Batch], None, None]:
+    def batches(self, step: int, stop: StopSignal) -> Generator[list[Batch], None, None]:
         """This process's part of each global batch from `step` to the end of its epoch, cut up for accumulation."""
         epoch, position = divmod(step, self.per_epoch)
-        settings, world = self.settings, self.accelerator.num_processes
+        settings, rank, world = self.settings, self.accelerator.process_index, self.accelerator.num_processes
         seed, parts = mixed_seed(settings.seed, epoch), settings.accumulation_steps
         whole = epoch_batches(self.data.studies, settings.batch_size, seed, settings.group_by_length)
-
-        def load(batch: list[int]) -> list[Batch]:
-            shares = (batch[part::parts][self.accelerator.process_index :: world] for part in range(parts))
-            return [self.data.batch(share, seed, many_edits=step >= self.first_stage_steps) for share in shares]
-
-        return read_ahead(load, whole[position:][: self.last - step], settings.num_workers)
+        left = whole[position:][: self.last - step]
+        shares = [batch[part::parts][rank::world] for batch in left for part in range(parts)]
+        with closing(load_batches(self.data, shares, settings.num_workers, stop, epoch)) as loaded:
+            for _ in left:
+                yield [next(loaded) for _ in range(parts)]
 
     def take(self, step: int, parts: Sequence[Batch]) -> dict[str, float]:
         """Returns the global batch's losses. If one is not finite in any process, all raise and no weight changes."""
@@ -94,22 +122,20 @@ class Stepper:
         torch.manual_seed(mixed_seed(self.settings.seed, step, accelerator.process_index, 1))
         self.wrapped.train()
         if self.settings.batch_norm == "frozen":
-            self.model.encoder.tower.freeze_batch_norm()
+            freeze_batch_norm(self.model.encoder.tower)
 
-        measure, total = self._likelihood, self.model.total_loss
-        if step >= self.first_stage_steps:
-            measure, total = self._self_critical.losses, self._self_critical.total
-        if step == self.first_stage_steps:
+        stage, own_step = self._stage(step)
+        if not own_step:
             self.optimizer.state.clear()  # its running means are of another loss
 
         totals: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=accelerator.device))
         for part, (by_tokens, by_studies) in zip(parts, self._shares(parts), strict=True):
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.wrapped):
                 with accelerator.autocast():
-                    losses = measure(self.wrapped, send_to_device(part, accelerator.device))
+                    losses = stage.losses(self.wrapped, send_to_device(part, accelerator.device))
                 losses = {name: loss * (by_tokens if name == "text" else by_studies) for name, loss in losses.items()}
                 scaled = {name: loss * len(parts) for name, loss in losses.items()}
-                accelerator.backward(total(scaled) / len(parts))
+                accelerator.backward(stage.total(scaled) / len(parts))
             for name, loss in losses.items():
                 totals[name] += loss.detach()
 
@@ -123,13 +149,10 @@ class Stepper:
             raise FloatingPointError(f"the loss or its gradient is not finite at step {step + 1}; try a lower rate")
 
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * self._rate_factor(step)
+            group["lr"] = rate * stage.rate_factor(own_step, self.per_epoch)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return dict(zip(totals, values, strict=True))
-
-    def _likelihood(self, wrapped: torch.nn.Module, batch: Batch) -> dict[str, Tensor]:
-        return wrapped(**{name: value for name, value in batch.items() if name != "studies"}).losses
 
     def _shares(self, parts: Sequence[Batch]) -> list[list[float]]:
         """Each part's share of the global batch's tokens, and of its studies."""

@@ -2,17 +2,25 @@
 
 import itertools
 import json
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, ValidationError
+from pydantic import Field, NonNegativeInt, ValidationError, field_validator
+
+from radscribe.dataset_scripts.options import DataOptions
+from radscribe.dataset_scripts.splits import SPLITS
+from radscribe.evaluation.options import RunningOptions, ScoringOptions, from_flags
 
 from .recipe import Recipe, Section
 from .recipe_files import RECIPES, explain_problem, load_recipe, read_yaml
 
 EXPERIMENTS = {path.stem: path for path in sorted((Path(__file__).parent / "experiments").glob("*.yaml"))}
+
+_OTHER_FLAGS = {"dataset", "data_dir", "split", "cache_dir", "output_dir", "json"}
 
 
 class Sweep(Section):
@@ -26,6 +34,22 @@ class Sweep(Section):
     grid: dict[str, list[Any]] = {}
     evaluate: dict[str, Any] = {}
 
+    @field_validator("evaluate")
+    @classmethod
+    def _check_flags(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A wrong option fails now, and not after the first run."""
+        flags = {key.replace("-", "_"): value for key, value in given.items() if value is not False}
+        kinds = (DataOptions, RunningOptions, ScoringOptions)
+        switches = {"meteor": "no_meteor", "retrieval": "no_retrieval"}
+        known = {switches.get(name, name) for kind in kinds for name in kind.model_fields} | _OTHER_FLAGS
+        for key in flags.keys() - known:
+            raise ValueError(f"{key} is no option of radscribe evaluate")
+        if flags.get("split", "test") not in SPLITS:
+            raise ValueError(f"split must be one of {', '.join(SPLITS)}")
+        for kind in kinds:
+            from_flags(kind, flags)
+        return given
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -38,11 +62,12 @@ class Trial:
         return Path(self.setting, f"seed-{self.seed}")
 
 
-def read_sweep(path: Path | None, changes: dict[str, Any]) -> Sweep:
-    """The sweep of a file or an experiment's name, with the command line's `changes`.
+def read_sweep(source: str | os.PathLike[str] | None, **changes: Any) -> Sweep:
+    """The sweep of a file or an experiment's name. `changes` that are not empty replace its keys.
 
     Its recipe's path starts from the file.
     """
+    path = Path(source) if source else None
     if path and not path.is_file():
         if str(path) not in EXPERIMENTS:
             raise FileNotFoundError(f"{path}: no such file or experiment; the experiments are {', '.join(EXPERIMENTS)}")
@@ -51,13 +76,13 @@ def read_sweep(path: Path | None, changes: dict[str, Any]) -> Sweep:
     if path and isinstance(name := entries.get("recipe"), str) and name not in RECIPES:
         entries["recipe"] = str(path.parent / name)
     try:
-        return Sweep.model_validate(entries | changes)
+        return Sweep.model_validate(entries | {key: value for key, value in changes.items() if value})
     except ValidationError as error:
         problems = (explain_problem(problem, Sweep.model_fields) for problem in error.errors())
         raise ValueError(f"{path or 'the sweep'}: {'; '.join(problems)}") from None
 
 
-def plan(sweep: Sweep, overrides: dict[str, str]) -> list[Trial]:
+def plan(sweep: Sweep, overrides: Mapping[str, str]) -> list[Trial]:
     """Every run, each recipe checked. All settings get their first seed before any gets its second."""
     settings = {}
     for (variant, own), values in itertools.product(
@@ -68,7 +93,7 @@ def plan(sweep: Sweep, overrides: dict[str, str]) -> list[Trial]:
         name = re.sub(r"[^\w.,=+-]+", "_", ",".join(filter(None, words))).lstrip(".") or "recipe"
         if name in settings:
             raise ValueError(f"two settings of the sweep are both called {name}")
-        settings[name] = _as_text(sweep.set) | overrides | _as_text(own | point)
+        settings[name] = _as_text(sweep.set) | dict(overrides) | _as_text(own | point)
     if not settings:
         raise ValueError("a key of the sweep's grid has no values")
     return [

@@ -17,8 +17,8 @@ from radscribe.evaluation.protocols import plain_words
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores
 from radscribe.modeling.findings import label_targets
 from radscribe.processing.finding_labeller import PATHOLOGIES, STATE_CODES, label_report
-from radscribe.processing.read_ahead import read_ahead
 
+from .batch_loading import load_batches
 from .batches import Batcher
 from .processes import StopSignal, together
 from .recipe import TrainingSection
@@ -65,7 +65,7 @@ class Validator:
         scores = {"text_loss": sum(loss * tokens for loss, tokens in losses) / sum(tokens for _, tokens in losses)}
         written = self.texts = self._gather(texts)
         scores |= self._text_scores(written)
-        if self.data.studies[0].labels is not None:
+        if self.data.findings:
             findings = self._by_finding(self._gather(probabilities))
             scores["auroc"] = {
                 name: float(auroc(*pair)) for name, pair in findings.items() if has_enough_cases(pair[1])
@@ -74,10 +74,9 @@ class Validator:
         return scores
 
     def _encode(self) -> Iterator[tuple[Tensor, Any]]:
-        batches = read_ahead(self.data.batch, self.groups, self.settings.num_workers)
+        batches = load_batches(self.data, self.groups, self.settings.num_workers, self.stop)
         quiet = None if self.accelerator.is_main_process else True
         for batch in tqdm(batches, "validation", len(self.groups), leave=False, disable=quiet):
-            self.stop.check()
             del batch["studies"]
             batch = send_to_device(batch, self.accelerator.device)
             labels = batch.pop("labels")
@@ -97,21 +96,21 @@ class Validator:
     def _by_finding(self, probabilities: list[list[float]]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each finding, the probabilities and the truth of the studies whose label counts."""
         scores = torch.tensor(probabilities)
-        present, counted = label_targets(torch.tensor([study.labels for study in self.data.studies]), self.model.config)
+        present, counted = label_targets(self.data.labels(), self.model.config)
         return {
             name: (scores[counted[:, index], index].numpy(), present[counted[:, index], index].numpy())
-            for index, name in enumerate(self.model.config.finding_names)
+            for index, name in enumerate(self.data.findings)
         }
 
     def _finding_f1(self, texts: list[str]) -> float | None:
         """Micro-F1 of the pathologies that the texts name against the data's labels, where the labeller knows any."""
         config = self.model.config
-        columns = [index for index, name in enumerate(config.finding_names) if name in PATHOLOGIES]
+        columns = [index for index, name in enumerate(self.data.findings) if name in PATHOLOGIES]
         if not columns:
             return None
-        names = [config.finding_names[index] for index in columns]
+        names = [self.data.findings[index] for index in columns]
         codes = [[STATE_CODES.get(row[name].state or "", 0) for name in names] for row in map(label_report, texts)]
-        true, counted = label_targets(torch.tensor([study.labels for study in self.data.studies])[:, columns], config)
+        true, counted = label_targets(self.data.labels()[:, columns], config)
         said = label_targets(torch.tensor(codes), config)[0] & counted
         return float(2 * (said & true).sum() / (said.sum() + true.sum()).clamp(min=1))
 

@@ -1,0 +1,107 @@
+"""The one record of a study. A loader makes it, training reads it, a model adds its result, and scoring takes that."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from radscribe.processing.dicom_views import view_of
+
+Labels = dict[str, int | None]
+
+_SECTIONS = ("findings", "impression")
+_CONTEXT = ("indication", "comparison")
+
+
+class View(NamedTuple):
+    """One image of a study.
+
+    Args:
+        name: What its collection calls it.
+        file: Its path, or `None` if it is listed and is not there.
+        position: `pa`, `ap`, `frontal`, `lateral`, `unknown` or `figure`.
+    """
+
+    name: str
+    file: str | None
+    position: str = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What a model made of a study.
+
+    Args:
+        findings: The label head's probabilities.
+        warnings, removed: What the safety checks found, and the directives that they took out.
+        error: Why there is no text.
+    """
+
+    text: str = ""
+    findings: Mapping[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Study:
+    """One examination, or one figure. Everything but its id may be missing.
+
+    Args:
+        text: What a person wrote, which a model learns or is scored against. Empty if there is none.
+        group: Its patient or article. By default it is a group of its own.
+        labels: By finding: 1 present, 0 absent, -1 uncertain, or `None` if the report does not mention it.
+            A finding without an entry is unknown, which is not the same as absent.
+        sections: The report's `findings` and `impression`.
+        context: What was known before the images were read: the `indication` and the `comparison`.
+        details: Its collection's other columns, such as `mesh`, `modality` or `licence`.
+    """
+
+    id: str
+    views: tuple[View, ...] = ()
+    text: str = ""
+    group: str = ""
+    labels: Labels = field(default_factory=dict)
+    sections: Mapping[str, str] = field(default_factory=dict)
+    context: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    result: Result = Result()
+
+    def __post_init__(self) -> None:
+        if not self.group:
+            object.__setattr__(self, "group", self.id)
+
+    @classmethod
+    def of_files(cls, id: str, files: Iterable[str | os.PathLike[str]], **fields: Any) -> Self:
+        """A study whose views are these files, in this order."""
+        return cls(id, tuple(View(os.fspath(file), os.fspath(file)) for file in files), **fields)
+
+    @classmethod
+    def of_columns(cls, id: str, views: Iterable[View], text: str, group: str, **columns: Any) -> Self:
+        """A study from a table's flat row."""
+        labels, known = columns.pop("labels", None) or {}, (*_SECTIONS, *_CONTEXT)
+        sections, context = (
+            {name: columns[name] for name in names if columns.get(name) is not None} for names in (_SECTIONS, _CONTEXT)
+        )
+        details = {name: cell for name, cell in columns.items() if name not in known}
+        return cls(id, tuple(views), text, group, labels, sections, context, details)
+
+    def columns(self) -> dict[str, Any]:
+        """The flat row that `load_dataset` gives."""
+        views = [view_of(view.position) for view in self.views]
+        row = {"id": self.id, "images": self.images, "views": views, "text": self.text, "group": self.group}
+        return {**row, **self.details, **self.context, **self.sections} | (
+            {"labels": self.labels} if self.labels else {}
+        )
+
+    @property
+    def images(self) -> list[str]:
+        """The files of its views."""
+        return [view.file for view in self.views if view.file]
+
+    def with_first_views(self, count: int | None) -> Self:
+        return replace(self, views=self.views[:count])
+
+    def with_result(self, text: str = "", findings: Mapping[str, float] | None = None, **fields: Any) -> Self:
+        return replace(self, result=Result(text, findings or {}, **fields))

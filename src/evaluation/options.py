@@ -1,0 +1,61 @@
+"""What a user can ask of an evaluation. Python calls, the commands and sweeps all share these settings."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from .labellers import LabelFunction
+
+Split = Literal["train", "validation", "test"]
+Options = TypeVar("Options", bound=BaseModel)
+
+
+class ScoringOptions(BaseModel):
+    """How texts are scored. docs/evaluation.md describes each setting.
+
+    Args:
+        variant, task: By default they follow from the data set.
+        labeller: A function from a text to each finding's state, or its name as `module:function`.
+        retrieval: Run the control that reads the training images, with the tower `retrieval_model`.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    protocol: Literal["plain", "r2gen", "imageclef", "none"] = "plain"
+    variant: Literal["iu_xray", "mimic_cxr", "mimic_cxr_adcnet"] | None = None
+    task: Literal["report", "caption"] | None = None
+    uncertain: Literal["present", "absent"] = "present"
+    labeller: str | LabelFunction | None = None
+    meteor: bool = True
+    bertscore: str | None = None
+    bertscore_layer: PositiveInt | None = None
+    retrieval: bool = True
+    retrieval_model: str = "facebook/dinov2-small"
+
+
+class RunningOptions(BaseModel):
+    """How a model is run on a split.
+
+    Args:
+        max_views: Views per study. By default, as many as in training.
+        cache_features: Keep the tower's features, for models that share it.
+        prompt: Text for a stock captioning model to continue.
+        device: By default a GPU if there is one.
+        dtype: `auto` is bfloat16 where the hardware has it.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    max_views: PositiveInt | None = None
+    cache_features: bool = False
+    prompt: str | None = None
+    batch_size: PositiveInt = 8
+    device: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+
+def from_flags(kind: type[Options], flags: Mapping[str, Any]) -> Options:
+    """The options of one kind among a command line's, where `no_meteor` stands for `meteor=False`."""
+    switched_off = {name.removeprefix("no_"): False for name, on in flags.items() if name.startswith("no_") and on}
+    return kind(**{name: value for name, value in {**flags, **switched_off}.items() if name in kind.model_fields})

@@ -1,0 +1,214 @@
+"""A whole evaluation: from a model or a file of predictions to a scored run."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from radscribe.dataset_scripts.loading import load_studies, parse_options
+from radscribe.dataset_scripts.options import DataOptions
+from radscribe.dataset_scripts.splits import split_named
+from radscribe.dataset_scripts.study import Study
+from radscribe.folders import require_unused
+from radscribe.inference.loading import capabilities_of, load_pipeline, locate, stored_recipe
+from radscribe.inference.precision import choose_device, choose_dtype
+from radscribe.inference.stock_models import caption_with_stock_model
+from radscribe.inference.studies import describe_cached_studies, describe_studies
+
+from . import labellers
+from .case_files import read_cases, read_texts
+from .options import RunningOptions, ScoringOptions, Split
+from .results import summarize
+from .retrieval import retrieve
+from .run_files import save_predictions, save_results
+from .scoring import Settings, score_cases
+
+PathName = str | os.PathLike[str]
+
+# The options that decide a split's rows and text, and hold on any machine.
+_ROW_OPTIONS = {"target", "views", "per_image", "disjoint", "split_seed", "licences", "columns"}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The studies to score, the training studies, and the data set and split that they are from, if any."""
+
+    studies: list[Study] | None
+    training: list[Study]
+    dataset: str | None = None
+    split: str | None = None
+
+
+def evaluate_model(
+    model: PathName,
+    dataset: str,
+    data_dir: PathName,
+    *,
+    split: Split = "test",
+    output_dir: PathName | None = None,
+    data: DataOptions = DataOptions(),
+    running: RunningOptions = RunningOptions(),
+    scoring: ScoringOptions = ScoringOptions(),
+    cache_dir: PathName | None = None,
+) -> dict[str, Any]:
+    """Run a model on a split, and score it beside its controls. The result is that of `radscribe evaluate --json`.
+
+    Args:
+        model: A Hub id, a folder or a starter; or a captioning model that transformers has built in.
+        output_dir: A new folder for the predictions and results. Without one, nothing is saved.
+        data: On the data set that the model was trained on, the options that are not set are those of its training.
+    """
+    folder, cache, labeller = _new_folder(output_dir), _path(cache_dir), _labeller(scoring)
+    trained = stored_recipe(model).get("data", {})
+    if trained.get("dataset") == dataset:
+        inherited = {name: value for name, value in trained.items() if name in _ROW_OPTIONS}
+        data = parse_options(inherited | data.model_dump(exclude_unset=True))
+    source = _load_split(dataset, data_dir, data, split)
+    studies = source.studies or []
+    described, how = _describe(model, studies, running, trained.get("max_views"), cache)
+
+    cases, errors = [], []
+    for study, seen in zip(studies, tqdm(described, "writing", len(studies), unit="study"), strict=True):
+        if seen.result.error:
+            errors.append(seen.result.error)
+        else:  # with all of its views again, which the app shows
+            cases.append(study.with_result(seen.result.text, seen.result.findings))
+    if errors:  # scores on part of a split would look like scores on all of it
+        if folder:
+            save_predictions(folder, cases)
+        rest = f"; the rest are in {folder}" if folder else ""
+        raise ValueError(f"{len(errors)} studies failed, so nothing is scored{rest}. {errors[0]}")
+    facts = {
+        "model": {"name": os.fspath(model), **how},
+        "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
+    }
+    return _score(cases, source, scoring, labeller, folder, cache, facts)
+
+
+def score_file(
+    predictions: PathName,
+    *,
+    dataset: str | None = None,
+    data_dir: PathName | None = None,
+    references: PathName | None = None,
+    train: PathName | None = None,
+    split: Split = "test",
+    id_column: str = "id",
+    prediction_column: str = "prediction",
+    label_files: tuple[PathName, PathName] | None = None,
+    output_dir: PathName | None = None,
+    data: DataOptions = DataOptions(),
+    scoring: ScoringOptions = ScoringOptions(),
+    cache_dir: PathName | None = None,
+) -> dict[str, Any]:
+    """Score any system's table of predictions. The result is that of `radscribe score --json`.
+
+    Args:
+        dataset, data_dir: The collection that holds the references, the training text and the images.
+        references, train: In its place, tables of `id` and `text`. Without either source, the predictions' own
+            `reference` column is used.
+        label_files: Another labeller's tables, for the predictions and for the references.
+    """
+    if bool(dataset) != bool(data_dir) or (dataset and (references or train)) or (label_files and scoring.labeller):
+        raise ValueError("give dataset with data_dir, or references and train; and label_files or a labeller")
+    folder = _new_folder(output_dir)
+    if dataset and data_dir:
+        source = _load_split(dataset, data_dir, data, split)
+    else:
+        studies = read_texts(Path(references), split) if references else None
+        source = _Source(studies, read_texts(Path(train), "train") if train else [])
+    cases = read_cases(Path(predictions), source.studies, id_column, prediction_column)
+    labeller = labellers.from_files(cases, *map(Path, label_files)) if label_files else _labeller(scoring)
+    return _score(cases, source, scoring, labeller, folder, _path(cache_dir), {})
+
+
+def _path(name: PathName | None) -> Path | None:
+    return None if name is None else Path(name)
+
+
+def _new_folder(name: PathName | None) -> Path | None:
+    if folder := _path(name):
+        require_unused(folder)
+    return folder
+
+
+def _labeller(scoring: ScoringOptions) -> labellers.Labeller:
+    if isinstance(scoring.labeller, str):
+        return labellers.from_reference(scoring.labeller)
+    return labellers.from_function(scoring.labeller) if scoring.labeller else labellers.from_function()
+
+
+def _load_split(dataset: str, data_dir: PathName, options: DataOptions, split: str) -> _Source:
+    split = split_named(split, str(data_dir))
+    studies, training = load_studies(dataset, Path(data_dir), options, [split, "train"])
+    if not studies:
+        raise ValueError(f"{data_dir}: the {split} split is empty")
+    return _Source(studies, training, dataset, split)
+
+
+def _describe(
+    model: PathName, studies: Sequence[Study], options: RunningOptions, trained_views: int | None, cache: Path | None
+) -> tuple[Iterator[Study], dict[str, Any]]:
+    """The studies with the model's results, and how it is run."""
+    device, capabilities = choose_device(options.device), capabilities_of(model)
+    views = (options.max_views or trained_views) if capabilities and capabilities.several_views else 1
+    studies = [study.with_first_views(views) for study in studies]
+    how: dict[str, Any] = {"max_views": views, "prompt": options.prompt}
+    if capabilities is None:
+        if options.cache_features:
+            raise ValueError("--cache-features applies to radscribe's models only")
+        return caption_with_stock_model(locate(model), studies, options.prompt, device), how
+    if options.prompt:
+        raise ValueError("--prompt applies to stock captioning models only")
+    dtype = choose_dtype(options.dtype, device)
+    how |= {"dtype": str(dtype).removeprefix("torch."), "cache_features": options.cache_features}
+    if options.cache_features:
+        pipeline = load_pipeline(model, device=device, dtype=torch.float32)
+        return describe_cached_studies(pipeline, studies, options.batch_size, dtype, cache), how
+    pipeline = load_pipeline(model, device=device, dtype=dtype)
+    return describe_studies(pipeline, studies, options.batch_size, safety=False), how
+
+
+def _score(
+    cases: Sequence[Study],
+    source: _Source,
+    options: ScoringOptions,
+    labeller: labellers.Labeller,
+    folder: Path | None,
+    cache: Path | None,
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    """Score and save. The predictions are saved first, so that a failure in scoring loses nothing."""
+    if folder:
+        save_predictions(folder, cases)
+    are_figures = bool(cases) and [view.position for view in cases[0].views] == ["figure"]
+    settings = Settings(
+        variant=options.variant or ("mimic_cxr" if source.dataset == "mimic_cxr" else "iu_xray"),
+        task=options.task or ("caption" if are_figures or options.protocol == "imageclef" else "report"),
+        labeller=labeller,
+        **options.model_dump(include={"protocol", "uncertain", "meteor", "bertscore", "bertscore_layer"}),
+    )
+
+    def retrieved() -> dict[str, str]:
+        texts = retrieve(cases, source.training, options.retrieval_model, cache)
+        return {case.id: text for case, text in zip(cases, texts, strict=True)}
+
+    can_retrieve = source.dataset and source.training and options.retrieval
+    train_texts = [study.text for study in source.training]
+    scored = score_cases(cases, settings, train_texts, retrieved if can_retrieve else None)
+    result = summarize(scored) | facts
+    if "retrieval" in result["controls"]:
+        result["controls"]["retrieval"]["model"] = options.retrieval_model
+    if source.dataset:
+        result["data"] |= {"dataset": source.dataset, "split": source.split}
+    if folder:
+        save_results(folder, scored, result)
+        logger.info("saved the predictions and results in %s", folder)
+    return result

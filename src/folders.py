@@ -1,0 +1,66 @@
+"""The names of a model folder's files, and writing a folder so that a failure never leaves half of it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+CARD_FILE = "README.md"
+RECIPE_FILE = "recipe.yaml"
+RUN_FILE = "training.json"
+CHECKPOINT_FILE = "checkpoint.json"
+EVALUATIONS_FILE = "evaluations.json"
+SETTINGS_FILES = (
+    "config.json",
+    "generation_config.json",
+    "processor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
+
+_STAGING = ".staging"
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and all(entry.name == _STAGING for entry in folder.iterdir()))
+
+
+def require_unused(folder: Path) -> None:
+    if not is_unused(folder):
+        raise FileExistsError(f"{folder}: already in use; choose a new or empty folder")
+
+
+@contextmanager
+def writing(place: Path) -> Iterator[None]:
+    """Name the place when a write fails. On a full disk, safetensors and tokenizers raise types of their own."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or "os error" in str(error):
+            raise OSError(f"{place}: cannot write: {getattr(error, 'strerror', None) or error}") from error
+        raise
+
+
+def flush(*files: Path) -> None:
+    """Wait until the files are on the disk, so that a power cut cannot leave a name without its content."""
+    for file in files:
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Give a scratch folder, whose files replace those in `folder` once all of them are written."""
+    scratch = folder / _STAGING
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        with writing(folder):
+            scratch.mkdir(parents=True)
+            yield scratch
+            flush(*scratch.iterdir())
+        # `training.json` says which model the folder holds, so it goes last.
+        for file in sorted(scratch.iterdir(), key=lambda file: file.name == RUN_FILE):
+            file.replace(folder / file.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,19 @@
+"""The add-ons that a recipe can switch on. docs/findings.md describes them."""
+
+from radscribe.training.add_ons import AddOn
+from radscribe.training.recipe import Recipe
+
+from .finding_edits import FindingEdits
+from .label_head_fit import LabelHeadFit
+from .self_critical import SelfCriticalTraining
+
+
+def add_ons_of(recipe: Recipe) -> list[AddOn]:
+    add_ons: list[AddOn] = []
+    if recipe.data.finding_edits:
+        add_ons.append(FindingEdits(recipe.data.finding_edits, many_from_epoch=recipe.training.epochs))
+    if recipe.training.fit_label_head:
+        add_ons.append(LabelHeadFit(recipe.model.start_from))
+    if recipe.self_critical.extra_epochs:
+        add_ons.append(SelfCriticalTraining(recipe.self_critical, recipe.training.learning_rate))
+    return add_ons

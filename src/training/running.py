@@ -1,0 +1,75 @@
+"""A training run from start to end: the plain loop, with the recipe's add-ons and the uploads around it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from accelerate.utils import gather_object
+
+from radscribe.hub.publishing import Destination, Uploader
+
+from .add_ons import AddOn
+from .checkpoints import latest_checkpoint
+from .extras import add_ons_of
+from .loop import Run
+from .monitoring import require_trackers
+from .preparation import lineage, prepare_run
+from .processes import start_processes, together
+from .recipe import Recipe
+from .run_folder import Record, RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    recipe: Recipe,
+    data_dir: Path,
+    output_dir: Path,
+    cache_dir: Path | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    hub: Destination | None = None,
+    add_ons: Sequence[AddOn] = (),
+) -> Record | None:
+    """Run a recipe and leave the best model in `output_dir`. The main process returns that epoch's record.
+
+    Args:
+        add_ons: They follow those that the recipe switches on.
+
+    Raises:
+        StoppedError: After SIGTERM, once a checkpoint is written.
+    """
+    require_trackers(recipe.training.trackers)
+    add_ons = [*add_ons_of(recipe), *add_ons]
+    accelerator = start_processes(recipe.training, any(add_on.leaves_parameters_idle for add_on in add_ons))
+    is_main, folder, uploader = accelerator.is_main_process, RunFolder(output_dir, recipe), None
+    logging.getLogger("radscribe").setLevel(logging.INFO if is_main else logging.WARNING)
+
+    with together():
+        folder.check(resume, overwrite)
+        checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
+        if hub and is_main:
+            uploader = Uploader(hub, output_dir, lineage(recipe))
+    if len(set(gather_object([checkpoint and checkpoint[0].name]))) > 1:
+        raise OSError(f"{output_dir}: the processes see different checkpoints; resuming needs a shared folder")
+    with together():
+        prepared = prepare_run(recipe, data_dir, cache_dir, accelerator, add_ons, checkpoint and checkpoint[0])
+
+    run = Run(prepared, folder, accelerator, uploader.offer if uploader else None)
+    if checkpoint:
+        run.resume(*checkpoint)
+    elif resume:
+        logger.info("%s holds no checkpoint, so training starts from the beginning", output_dir)
+    with together():
+        if is_main:
+            folder.open(overwrite)
+    try:
+        run.to_the_end()
+    finally:
+        run.monitor.close(run.progress.history)
+    if not is_main:
+        return None
+    if uploader:
+        uploader.finish()
+    return folder.best()

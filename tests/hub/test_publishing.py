@@ -1,0 +1,154 @@
+"""The real `huggingface_hub` client against a stand-in Hub on loopback."""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import invented_mimic
+import pytest
+import yaml
+from helpers import RESNET, ROOT, SIZES, draw, encoded, report, run_python, train_command
+from huggingface_hub import ModelCard
+from stand_in_hub import READ_TOKEN, TOKEN
+
+import radscribe
+from radscribe.cli import main
+from radscribe.hub.handler import EndpointHandler
+
+
+def card_of(repo):
+    return ModelCard(repo["files"]["README.md"].decode())
+
+
+def test_adcnet_mimic_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys):
+    invented_mimic.write_jpg_release(tmp_path / "jpg", count=36)
+    invented_mimic.write_reports(tmp_path / "reports.zip", count=36)
+    small = {"tower": None, "model.config": SIZES | {"vision_config": RESNET}, "resize_to": 36, "crop_size": 32}
+    small |= {"epochs": 3, "learning_rate": 0.01, "batch_size": 4, "best_by": "text_loss"}
+    command = "train --recipe adcnet-mimic --data_dir jpg --reports reports.zip --output_dir run --example image.dcm"
+    command += " --push_to_hub --hub_model_id org/adcnet-mimic"
+    assert main([*command.split(), *(f"--{key}={json.dumps(value)}" for key, value in small.items())]) == 0
+
+    repo, text = hub.repos["org/adcnet-mimic"], radscribe.load_pipeline("./run")("image.png")[0]["generated_text"]
+    assert repo["private"] and repo["commits"] >= 2 and text
+    assert {name for name in repo["files"] if not name.endswith(".py")} == {
+        *("README.md", "config.json", "generation_config.json", "model.safetensors", "processor_config.json"),
+        *("tokenizer.json", "tokenizer_config.json", "recipe.yaml", "training.json", "requirements.txt"),
+        *("example-1.png", "familiarity.safetensors"),
+    }
+    others = [
+        content for name, content in repo["files"].items() if name != "README.md"
+    ]  # it holds the example's output
+    assert not any(b"Secret" in content or b"left effusion on" in content for content in others)
+    card = card_of(repo)
+    assert card.data.pipeline_tag == "image-to-text" and card.data.license_name.startswith("physionet")
+    assert card.data.widget[0]["output"] == {"text": text} and card.data.eval_results[0].dataset_split == "validation"
+
+    stock = "import radscribe; p = radscribe.load_pipeline('./run')\n"
+    stock += "p.model.push_to_hub('org/stock'); p.processor.push_to_hub('org/stock')"
+    run_python("-c", stock, HF_HOME=tmp_path / "author")
+    printed = run_python(
+        ROOT / "tests/support/hub_visitor.py", "org/adcnet-mimic", "org/stock", HF_HOME=tmp_path / "empty"
+    )
+    assert printed.splitlines() == [text] * 4
+
+    # A model that was fine-tuned from it has seen MIMIC-CXR too.
+    Path("own.csv").write_text("id,images,text\n" + "".join(f"{n},image.png,Clear.\n" for n in range(8)))
+    assert (
+        main(["train", "--start_from", "./run", "--data_dir", "own.csv", "--output_dir", "tuned", "--max_steps", "1"])
+        == 0
+    )
+    for model in ("./run", "./tuned"):
+        assert main(["publish", model, "org/open", "--public"]) == 1 and "org/open" not in hub.repos
+        assert "--allow-public-mimic" in capsys.readouterr().err
+    assert main(["publish", "./tuned", "org/open", "--public", "--allow-public-mimic"]) == 0
+    assert not hub.repos["org/open"]["private"] and card_of(hub.repos["org/open"]).data.license_name.startswith(
+        "physionet"
+    )
+
+
+def test_test_scores_reach_the_card_and_an_authors_words_stay(hub, trained, drawn_data):
+    folder = shutil.copytree(trained["adcnet"], Path("model"))
+    with (folder / "README.md").open("a") as card:
+        card.write("\nMy own words.\n")
+    for name in ("predictions.jsonl", "notes.py", "scan.png"):
+        (folder / name).write_text("private")
+    scoring = f"evaluate model --dataset iu_xray --data-dir {drawn_data['adcnet']} --no-meteor --no-retrieval"
+    assert main(scoring.split()) == 0 and main(["publish", "model", "mine"]) == 0
+
+    files, card = hub.repos["me/mine"]["files"], card_of(hub.repos["me/mine"])
+    scores = {r.metric_type: r for r in card.data.eval_results if r.dataset_split == "test"}
+    assert scores["bleu4"].metric_value == 1 > scores["bleu4_fixed"].metric_value
+    assert scores["bleu4_shuffled"].dataset_config == "plain protocol"
+    assert "My own words." in card.text and 'model="me/mine"' in card.text and "\n# mine\n" in card.text
+    assert "evaluations.json" in files and b"private" not in files.values()
+    assert not any(b"left effusion on" in content for content in files.values())
+
+
+@pytest.mark.parametrize(
+    ("token", "repo", "message"),
+    [
+        ("hf_wrong", "org/a", "the Hub answered 401: the token is not valid"),
+        (READ_TOKEN, "org/a", "can only read"),
+        (TOKEN, "closed/a", "the Hub answered 403"),
+        (TOKEN, "org/public", "the repository is public; pass --public"),
+        (TOKEN, "org/a b", "Repo id must"),
+    ],
+)
+def test_access_is_checked_before_any_data_loads(hub, tmp_path, monkeypatch, capsys, token, repo, message):
+    hub.repos["org/public"] = {"private": False, "files": {}, "commits": 0}
+    monkeypatch.setenv("HF_TOKEN", token)
+    assert main(["train", *train_command("adcnet", "no-data", tmp_path)[1:], "--push_to_hub", repo]) == 1
+    assert message in capsys.readouterr().err and not Path("run").exists()
+
+
+@pytest.mark.parametrize("status", [401, 429, 500])
+def test_a_failed_upload_never_stops_training_and_can_be_repeated(hub, drawn_data, tmp_path, capsys, status):
+    hub.failures["commit"] = [status] * 99
+    assert main(["train", *train_command("swin_bart", drawn_data["swin_bart"], tmp_path)[1:], "--push-to-hub"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["best"]["epoch"] == 2 and not hub.repos["me/run"]["files"]
+    assert f"the Hub answered {status}" in printed.err and f"radscribe publish {tmp_path / 'run'} me/run" in printed.err
+    assert main(["publish", "./run", "me/run"]) == 1
+
+    hub.failures["commit"] = [] if status == 401 else [status] * 2
+    assert main(["publish", "./run", "me/run"]) == 0
+    assert hub.repos["me/run"]["files"]["model.safetensors"] == Path("run/model.safetensors").read_bytes()
+    assert yaml.safe_load(hub.repos["me/run"]["files"]["recipe.yaml"])["training"]["epochs"] == 2
+
+
+def test_a_space_goes_up_beside_its_model(hub, trained):
+    for more, private in (([], True), (["--public"], False)):
+        assert main(["publish", str(trained["adcnet"]), "org/chest", "--space", *more]) == 0
+        assert hub.repos["spaces/org/chest"]["private"] == hub.repos["org/chest"]["private"] == private
+    space = hub.repos["spaces/org/chest"]
+    assert card_of(hub.repos["org/chest"]).text.count(f"({hub.url}/spaces/org/chest)") == 1
+    assert {"app.py", "radscribe/app/workbench.py", "model/model.safetensors"} <= space["files"].keys()
+    assert not any("starters/chest" in name or "checkpoints" in name for name in space["files"])
+    needs = space["files"]["requirements.txt"].decode()
+    assert (
+        card_of(space).data.sdk == "gradio" and "gradio" in needs and "radscribe" not in needs and "pytest" not in needs
+    )
+
+
+def test_the_handler_takes_content_and_refuses_paths_and_urls(kind, trained, hub):
+    handler, image = EndpointHandler(str(trained[kind])), draw(True, False)
+    text = base64.b64encode(encoded(image)).decode()
+    for inputs in (image, encoded(image), text, f"data:image/png;base64,{text}", [Path("image.dcm").read_bytes()]):
+        (result,) = handler({"inputs": inputs, "parameters": {"num_beams": 2}})
+        assert result["generated_text"] == report(True, False) and "For research only" in result["notice"]
+    for inputs in (
+        "image.png",
+        str(Path("image.png").absolute()),
+        f"{hub.url}/image.png",
+        {"images": "image.png"},
+        None,
+    ):
+        with pytest.raises(ValueError, match="Paths and URLs are refused"):
+            handler({"inputs": inputs})
+    shutil.copy("image.png", "scan")  # a path that is also valid base64
+    with pytest.raises(ValueError, match="not a DICOM"):
+        handler({"inputs": "scan"})
+    with pytest.raises(ValueError, match="num_beams must be"):
+        handler({"inputs": text, "parameters": {"num_beams": 10_000}})

@@ -1,0 +1,109 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import SIZES, draw, report, tiny_model, tiny_recipe, write_csv
+from PIL import Image
+
+import radscribe
+from radscribe.cli import main
+from radscribe.inference.attention_maps import word_maps
+from radscribe.training.recipe import Recipe
+from radscribe.training.running import train
+
+# Each region sees its own part of the image alone.
+PATCHES = {"model_type": "convnext", "num_stages": 1, "hidden_sizes": [16], "depths": [0], "patch_size": 8}
+SHAPES = [(64, 64), (96, 64), (64, 112)]
+
+
+def planted(number):
+    """A noisy image of one of three shapes. Every other one has a bright square within the centre crop."""
+    rng = np.random.default_rng(number)
+    width, height = SHAPES[number % 3]
+    pixels = rng.integers(20, 90, (height, width), dtype=np.uint8)
+    x, y = rng.integers(2, 48, 2) + np.array([width - 64, height - 64]) // 2
+    pixels[y : y + 14, x : x + 14] += np.uint8(160 * (number % 2))
+    return Image.fromarray(pixels), [x, y, 14, 14]
+
+
+def test_the_maps_peak_lies_in_a_planted_findings_box(kind, tmp_path, capsys):
+    studies, boxes = [["id", "images", "text", "split"]], [["image", "target", "x", "y", "width", "height"]]
+    for number in range(270):
+        image, box = planted(number)
+        image.save(tmp_path / f"{number}.png")
+        if number < 210:
+            studies.append(
+                [
+                    number,
+                    f"{number}.png",
+                    "A nodule." if number % 2 else "Clear lungs.",
+                    "val" if number >= 192 else "train",
+                ]
+            )
+        elif number % 2:
+            boxes.append([f"{number}.png", "Lung Lesion" if kind == "adcnet" else "nodule", *box])
+    write_csv(tmp_path / "manifest.csv", studies)
+    write_csv(tmp_path / "boxes.csv", boxes)
+    own = {"encoder_layers": 1, "finding_names": ["Lung Lesion"]} if kind == "adcnet" else {"num_image_tokens": 29}
+    recipe = tiny_recipe(kind) | {"data": {"dataset": "manifest"}, "images": {"resize_to": 56, "crop_size": 56}}
+    recipe["model"] |= {"config": SIZES | own | {"vision_config": PATCHES, "region_grid": 7, "decoder_layers": 1}}
+    recipe["training"] |= {"epochs": 5, "schedule": "cosine"}
+    train(Recipe.model_validate(recipe), tmp_path, tmp_path / "run")
+
+    assert main(["explain", str(tmp_path / "run"), "--boxes", str(tmp_path / "boxes.csv"), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["chance"] < 0.05 and scores["iou"] > 0.25
+    for shape in range(3):
+        assert np.mean([case["hit"] for case in scores["cases"][shape::3]]) >= 0.8
+
+
+def test_a_map_goes_back_through_the_crop(trained):
+    pipe = radscribe.load_pipeline(trained["adcnet"])
+    pipe.processor.image_processor.resize_mode, pipe.processor.image_processor.resize_to = "shortest_side", 40
+    found = radscribe.explain(pipe, [draw(True, False).resize((400, 200)), draw(True, False)])
+    assert found.crops[0] == (120, 20, 280, 180)
+    regions = np.zeros((2, 2, 2))
+    regions[0, 0, 1] = 1
+    heat = found.heatmap(regions, view=0)
+    rows, columns = np.nonzero(heat > 0.5)
+    assert heat.shape == (200, 400) and (rows.min(), columns.max()) == (20, 279) and abs(columns.min() - 200) < 6
+    assert not found.heatmap(regions, view=1).any()
+
+
+def test_a_word_map_goes_back_through_the_pooling():
+    model = tiny_model("swin_bart", region_grid=7, num_image_tokens=29, regional_attention="off")
+    encoding = model.encoder(region_features=torch.randn(1, 49, model.encoder.tower.width))
+    encoding.mask = torch.arange(29)[None] == 28  # the decoder can look at the last token only
+    (regions,) = word_maps(model, encoding, torch.tensor([[1, 5]]))[0, 0]
+    assert regions.flatten().tolist() == [0] * 47 + [0.5, 0.5]
+
+
+def test_an_explanation_has_the_pipelines_text_in_parts(kind, trained):
+    found = radscribe.explain(radscribe.load_pipeline(trained[kind]), draw(True, False, seed=999))
+    assert found.text == report(True, False) == " ".join(sentence.text for sentence in found.sentences)
+    assert [word.text for word in found.sentences[0].words] == ["The", "heart", "is", "enlarged."]
+    assert all(0.5 < each.confidence <= 1 and each.map.sum() == pytest.approx(1, abs=1e-4) for each in found.sentences)
+    assert found.flagged == (["Cardiomegaly"] if kind == "adcnet" else [])
+    assert (found.regional_weights is None) == bool(found.finding_maps) == (kind == "adcnet")
+
+
+def test_the_page_is_self_contained_and_shows_names_as_text(trained, tmp_path):
+    draw(True, True).save(image := tmp_path / "<img src=x onerror=alert(1)>.png")
+    command = ["explain", str(trained["adcnet"]), str(image), "--beside", str(trained["swin_bart"]), "--output"]
+    assert main([*command, str(tmp_path / "page.html")]) == 0 and main([*command, str(tmp_path / "sheet.png")]) == 0
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("<section>") == 2 and "For research only" in page and "regional weights" in page
+    assert "&lt;img src=x" in page and "<img src=x" not in page
+    assert page.count(' src="') == page.count(' src="data:image/')
+    with Image.open(tmp_path / "sheet.png") as sheet:
+        assert sheet.width > 1000
+    assert main([*command, str(image)]) == 1
+
+
+@pytest.mark.parametrize(("box", "message"), [("0.1,0.1,0.5,0.5", "must be pixels"), ("20,0,40,9", "leaves the image")])
+def test_a_wrong_box_is_named(trained, tmp_path, capsys, box, message):
+    draw(True, True).save(tmp_path / "a.png")
+    (tmp_path / "boxes.csv").write_text(f"image,target,x,y,width,height\na.png,heart,{box}\n")
+    assert main(["explain", str(trained["adcnet"]), "--boxes", str(tmp_path / "boxes.csv")]) == 1
+    assert "boxes.csv, line 2" in (printed := capsys.readouterr().err) and message in printed

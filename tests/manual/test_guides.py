@@ -1,0 +1,99 @@
+"""The tutorial and the guides work as they are written, on drawn images."""
+
+import importlib
+import json
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from helpers import CASES, ROOT, draw, report, write_csv, write_roco
+
+from radscribe.cli import main
+from radscribe.dataset_scripts.loading import LOADERS
+from radscribe.registration import FAMILIES
+
+pytestmark = pytest.mark.download
+
+
+def blocks(page, language):
+    """Each block of code, with the name of the file that the text before it says to save it as, if any."""
+    found = re.findall(rf"(?:Save this as `(\S+)`[^`]*(?:`\w+`[^`]*)?)?```{language}\n(.*?)```", read(page), re.DOTALL)
+    assert found
+    return found
+
+
+def read(page):
+    return (ROOT / "docs" / page).read_text()
+
+
+def commands(page):
+    return [shlex.split(line) for _, code in blocks(page, "sh") for line in code.splitlines()]
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch, capsys):
+    """Runs a script in this process, which spares the imports, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run(script, *arguments):
+        capsys.readouterr()
+        importlib.invalidate_caches()
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        try:
+            runpy.run_path(script, run_name="__main__")
+        except SystemExit as end:
+            assert end.code == 0
+        return capsys.readouterr().out
+
+    with patch.dict(FAMILIES), patch.dict(LOADERS):
+        yield run
+
+
+def test_the_tutorial(python, request):
+    draw(True, False).save("frontal.png")
+    for number in range(40):
+        draw(*CASES[number % 4], seed=number).save(f"{number}.png")
+    rows = [[n, f"{n}.png", report(*CASES[n % 4]), f"p{n}"] for n in range(40)]
+    write_csv(Path("studies.csv"), [blocks("tutorial.md", "text")[0][1].splitlines()[0].split(","), *rows])
+    *steps, publishing = commands("tutorial.md")
+    for program, *words in steps:
+        assert program == "radscribe" and main(words + ["--no-meteor"] * (words[0] == "evaluate")) == 0
+    Path("use.py").write_text("\n".join(code for _, code in blocks("tutorial.md", "python")))
+    assert len(python("use.py").splitlines()) == 2
+
+    hub = request.getfixturevalue("hub")  # only now, since the steps before it download from the real one
+    assert main(publishing[1:]) == 0
+    repo = hub.repos["me/my-chest"]
+    assert repo["private"] and b"on the validation split" in repo["files"]["README.md"]
+
+
+def test_the_guide_to_adding_a_model(python):
+    write_roco(Path("data/roco"))
+    for name, code in (*blocks("add-a-model.md", "python"), *blocks("add-a-model.md", "yaml")):
+        Path(name).write_text(code)
+    for program, *words in commands("add-a-model.md"):
+        assert program == "python"
+        python(*words, *["--no-meteor", "--no-retrieval"] * ("evaluate" in words))
+    assert json.loads(Path("linear-hub/config.json").read_text())["region_dropout"] == 0.2
+    assert "evaluations.json" in {file.name for file in Path("linear-hub").iterdir()}
+    assert not [file for file in Path("linear-hub").glob("*.py") if "from radscribe" in file.read_text()]
+
+
+def test_the_guide_to_adding_a_data_set(python):
+    for number, split in enumerate(["train"] * 8 + ["validation"] * 2 + ["test"]):
+        (study := Path(f"data/hospital/{split}/patient-{number}/study-{number}")).mkdir(parents=True)
+        (study / "report.txt").write_text(report(*CASES[number % 4]))
+        for seed, view in enumerate(("lateral", "frontal")):
+            draw(*CASES[number % 4], seed=2 * number + seed).save(study / f"{view}.png")
+    (name, reader), (_, use) = blocks("add-a-data-set.md", "python")
+    Path(name).write_text(reader)
+    Path("use.py").write_text(use)
+    inspect, train = (words[1:] for words in commands("add-a-data-set.md"))
+    assert re.search(r"views: frontal +8 +2 +1", python(*inspect))
+    assert json.loads(python(*train, "--max_steps=1"))["best"]["step"] == 1
+    assert python("use.py") == report(*CASES[0]) + "\n"

@@ -1,0 +1,280 @@
+"""The tuned paths give what the plain ones give."""
+
+import copy
+import pickle
+from unittest.mock import Mock
+
+import pytest
+import torch
+from helpers import random_inputs, run_python, tiny_model
+from torch.testing import assert_close
+from transformers import (
+    AutoModel,
+    DynamicCache,
+    EncoderDecoderCache,
+    LogitsProcessorList,
+    MinLengthLogitsProcessor,
+    MinNewTokensLengthLogitsProcessor,
+    NoRepeatNGramLogitsProcessor,
+    SuppressTokensLogitsProcessor,
+)
+
+from radscribe import optimize
+from radscribe.runtime.fast_decoding import FastDecoding
+from radscribe.runtime.packed_layers import FoldedConvolution
+from radscribe.runtime.token_bans import with_bans_in_place
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
+
+
+def ends_on_even(tokens, *_):
+    return tokens[:, -1] % 2 == 0
+
+
+@pytest.fixture
+def fast_steps(monkeypatch):
+    steps, step = [], FastDecoding.next_logits
+    monkeypatch.setattr(FastDecoding, "next_logits", lambda *args: (steps.append(1), step(*args))[1])
+    return steps
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("options", "is_fast"),
+    [
+        ({}, True),
+        ({"num_beams": 4, "no_repeat_ngram_size": 3, "length_penalty": 1.1}, True),
+        ({"do_sample": True, "top_p": 0.9, "num_return_sequences": 3}, True),
+        ({"do_sample": True, "min_new_tokens": 0, "eos_token_id": [2, 7, 9], "pad_token_id": 3}, True),
+        ({"decoder_input_ids": torch.tensor([[1, 5], [1, 7], [1, 9]]), "stopping_criteria": [ends_on_even]}, True),
+        ({"num_beams": 2, "decoder_input_ids": torch.tensor([[1, 5, 6], [1, 7, 8], [1, 9, 9]])}, True),
+        ({"no_repeat_ngram_size": 1, "eos_token_id": [2, 7, 99]}, True),
+        (
+            {
+                "num_beams": 2,
+                "no_repeat_ngram_size": 2,
+                "min_new_tokens": None,
+                "min_length": 9,
+                "eos_token_id": [2, 5],
+            },
+            True,
+        ),
+        ({"num_beams": 2, "no_repeat_ngram_size": 2, "repetition_penalty": 1.3}, True),
+        ({"num_beams": 3, "min_new_tokens": 70, "max_new_tokens": 70}, True),  # past the table's first size
+        ({"num_beams": 4, "no_repeat_ngram_size": 3, "length_penalty": 1.1, "num_return_sequences": 2}, False),
+        ({"num_beams": 3, "do_sample": True}, False),
+        ({"use_cache": False}, False),
+    ],
+)
+def test_the_fast_step_gives_the_plain_ones_tokens(kind, options, is_fast, fast_steps, device):
+    model = tiny_model(kind, **({"max_position_embeddings": 80} if kind == "swin_bart" else {})).to(device)
+    options = random_inputs(kind) | {"max_new_tokens": 16, "min_new_tokens": 6} | options
+    options = {name: value.to(device) if torch.is_tensor(value) else value for name, value in options.items()}
+    torch.manual_seed(0)
+    plain = model.generate(**options)
+    assert not fast_steps
+    optimize(model)
+    fast_steps.clear()  # of its own check
+    torch.manual_seed(0)
+    assert torch.equal(model.generate(**options), plain) and bool(fast_steps) == is_fast
+
+
+def test_what_only_the_stock_loop_offers_still_works():
+    model, streamer = optimize(tiny_model("swin_bart")), Mock()
+    options = {"pixel_values": random_inputs("swin_bart")["pixel_values"][:1], "min_new_tokens": 4, "max_new_tokens": 4}
+    tokens, cache = model.generate(**options), EncoderDecoderCache(DynamicCache(), DynamicCache())
+    assert torch.equal(model.generate(**options, streamer=streamer), tokens) and streamer.put.call_count == 5
+    assert torch.equal(model.generate(**options, cache=cache), tokens) and cache.get_seq_length() == 4
+    assert torch.equal(model.generate(**options, return_dict_in_generate=True).sequences, tokens)
+    with pytest.raises(ValueError, match="not used by the model"):
+        model.generate(**options, num_beam=2)
+
+
+@pytest.mark.parametrize("written", range(1, 9))
+def test_the_bans_written_in_place_are_the_stock_ones(written):
+    torch.manual_seed(written)
+    tokens, scores = torch.randint(3, (20, written)), torch.randn(20, 6)
+    stock = [NoRepeatNGramLogitsProcessor(3), MinLengthLogitsProcessor(4, [4, -1])]
+    stock = LogitsProcessorList([*stock, MinNewTokensLengthLogitsProcessor(2, 4, 5)])
+    stock.append(SuppressTokensLogitsProcessor([3, 99]))
+    expected = stock(tokens, scores.clone())
+    assert with_bans_in_place(stock, 6)(tokens, scores) is scores and torch.equal(scores, expected)
+
+
+def test_scores_that_the_caller_keeps_are_not_written_into():
+    model, kept = optimize(tiny_model("adcnet")), torch.zeros(3, 24)
+    own = LogitsProcessorList([lambda _, scores: kept, NoRepeatNGramLogitsProcessor(1)])
+    model.generate(**random_inputs("adcnet"), max_new_tokens=4, logits_processor=own)
+    options = {"return_dict_in_generate": True, "output_logits": True, "min_new_tokens": 4, "max_new_tokens": 4}
+    assert not kept.any() and torch.stack(model.generate(**random_inputs("adcnet"), **options).logits).isfinite().all()
+
+
+class Silent(torch.nn.Linear):
+    def forward(self, states):
+        return super().forward(states) * 0
+
+
+def silence(layer, how):
+    """Make a layer give zeros without touching its weights."""
+    if how == "hook":
+        layer.register_forward_hook(lambda _, inputs, output: output * 0)
+    elif how == "pre-hook":
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0] * 0)
+    elif how == "forward":
+        layer.forward = lambda states: type(layer).forward(layer, states) * 0
+    else:
+        layer.__class__ = Silent
+
+
+@pytest.mark.parametrize("how", ["hook", "pre-hook", "forward", "class"])
+@pytest.mark.parametrize("name", ["decoder.layers.0.cross_attention.out_proj", "lm_head"])
+def test_hooks_and_replaced_layers_are_never_passed_over(name, how, fast_steps):
+    tuned, plain = optimize(tiny_model("adcnet")), tiny_model("adcnet")
+    options = random_inputs("adcnet") | {"min_new_tokens": 8, "max_new_tokens": 8}
+    fast_steps.clear()
+    before = tuned.generate(**options)
+    assert fast_steps  # or the rest would hold for a model that is never fast
+    for model in (tuned, plain):
+        silence(model.get_submodule(name), how)
+    assert torch.equal(tuned.generate(**options), after := plain.generate(**options))
+    assert not torch.equal(after, before)
+
+
+@pytest.mark.parametrize("how", ["hook", "pre-hook", "forward"])
+@torch.no_grad()
+def test_a_hook_in_the_tower_is_never_passed_over(how):
+    tower, pixels = resnet_model("resnet18").encoder.tower, torch.randn(2, 3, 64, 64)
+    before = tower(pixels)
+    assert tower.packed is not None
+    silence(tower.backbone.timm_model.layer4[0].conv2, how)
+    assert_close(tower(pixels), plain_features(tower, pixels))
+    assert not torch.allclose(tower(pixels), before, atol=0.1)
+
+
+def resnet_model(architecture, channels=(8, 8, 16, 16)):
+    arguments = {"layers": [2, 1, 1, 1], "channels": list(channels)}
+    tower = {"model_type": "timm_wrapper", "architecture": architecture, "model_args": arguments}
+    model = tiny_model("adcnet", vision_config=tower)
+    for name, tensor in model.encoder.tower.state_dict().items():
+        if tensor.ndim == 1:
+            tensor.uniform_(*((-0.3, 0.3) if name.endswith(("bias", "mean")) else (0.5, 1.5)))
+    return optimize(model)
+
+
+def plain_features(tower, pixels):
+    return tower.backbone.timm_model.forward_features(pixels).flatten(2).mT
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])
+def test_the_folded_tower_gives_the_plain_ones_features_and_gradients(architecture, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    tower, pixels = resnet_model(architecture).encoder.tower.to(device), torch.randn(3, 3, 64, 64, device=device)
+    with torch.no_grad():
+        assert_close(tower(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
+    assert (tower.packed is not None) == (device == "cpu")
+    gradients = [
+        torch.autograd.grad(features.square().mean(), list(tower.parameters()))
+        for features in (tower(pixels), plain_features(tower, pixels))
+    ]
+    for folded, plain in zip(*gradients, strict=True):
+        assert_close(folded, plain, rtol=1e-3, atol=1e-3 * float(plain.abs().max()))
+
+
+def test_a_narrow_tower_trains_on_several_threads():
+    script = """
+import timm, torch
+from radscribe.runtime.folded_resnet import FoldedResNet
+torch.set_num_threads(2)
+network = timm.create_model("resnet18", layers=[1, 1, 1, 1], channels=[8, 8, 16, 16]).eval()
+for _ in range(30):
+    FoldedResNet(network, pack=False)(torch.randn(3, 3, 64, 64)).sum().backward()
+assert all(weight.grad.isfinite().all() for weight in network.layer2.parameters())
+"""
+    run_python("-c", script)  # in a process of its own, since the failure is a crash
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs the x86 kernels")
+@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(128, 128, 3), (256, 160, 3), (256, 1024, 1)])
+@torch.no_grad()
+def test_a_packed_convolution_gives_the_plain_ones_result_at_every_size(inputs, outputs, kernel):
+    torch.manual_seed(0)
+    convolution = torch.nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    norm = torch.nn.BatchNorm2d(outputs).eval()
+    norm.running_mean.normal_(), norm.weight.normal_()
+    packed = FoldedConvolution(convolution, norm, pack=True)
+    assert (packed.winograd is not None) == (kernel == 3)
+    for images, *size in [(1, 14, 14), (4, 14, 14), (3, 9, 16), (2, 1, 2), (1, 14, 14)]:
+        features, shortcut = torch.randn(images, inputs, *size), torch.randn(images, outputs, *size)
+        plain = norm(convolution(features))
+        assert_close(packed(features, relu=False), plain, rtol=1e-4, atol=1e-4)
+        assert_close(packed(features, shortcut=shortcut.clone()), (plain + shortcut).relu(), rtol=1e-4, atol=1e-4)
+    if kernel == 1:  # each size has the layout that it asks for, and no layout is held twice
+        kernels = torch.ops.mkldnn
+        held = {id(weight): kernels._get_mkldnn_serialized_md(weight).tolist() for weight in packed.layouts.values()}
+        assert len(packed.layouts) == 4 and len(set(map(tuple, held.values()))) == len(held)
+        for (*shape, _), weight in packed.layouts.items():
+            asked = kernels._reorder_convolution_weight(convolution.weight, *packed.geometry, shape)
+            assert held[id(weight)] == kernels._get_mkldnn_serialized_md(asked).tolist()
+
+
+@torch.no_grad()
+def test_the_tower_multiplies_directly_once_products_may_be_rounded():
+    tower = resnet_model("resnet18", channels=[8, 8, 128, 16]).encoder.tower
+    pixels = torch.randn(2, 3, 64, 64)
+    assert_close(tower(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        tower(pixels)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert all(layer.winograd is None for main, _ in tower.packed.blocks for layer in main)
+
+
+def test_a_model_that_has_generated_still_trains_copies_and_saves(tmp_path):
+    model, inputs = resnet_model("resnet50"), random_inputs("adcnet")
+    tower, pixels, before = model.encoder.tower, inputs["pixel_values"][0], copy.deepcopy(model.state_dict())
+    model.generate(**inputs, max_new_tokens=3)
+    assert_close(copy.deepcopy(model).state_dict(), before, rtol=0, atol=0)
+
+    def train_a_step():
+        optimizer = torch.optim.AdamW(model.parameters(), 0.01, fused=True)
+        model.train()(**inputs, labels=torch.tensor([[5, 2]] * 3)).loss.backward()
+        optimizer.step()
+
+    weight = tower.backbone.timm_model.layer2[0].conv2.weight
+    changes = [
+        train_a_step,
+        lambda: weight.data.mul_(2),
+        lambda: weight.data[1:].neg_(),  # these three leave its version number and its first values as they are
+        lambda: weight.data[1:].copy_(weight.data[1:].flip(0)),
+        lambda: weight.detach().numpy()[-1].fill(3),
+        lambda: model.load_state_dict(before),
+    ]
+    for change in changes:
+        with torch.no_grad():
+            earlier = tower.eval()(pixels)
+        change()
+        with torch.no_grad():
+            assert_close(tower.eval()(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
+            assert not torch.allclose(tower(pixels), earlier, rtol=1e-4, atol=1e-3)
+    model.eval().save_pretrained(tmp_path)
+    copies = [AutoModel.from_pretrained(tmp_path), copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    tokens = model.generate(**inputs, max_new_tokens=8)
+    with torch.no_grad():
+        model.lm_head.weight.zero_()  # a copy has weights of its own
+    with torch.inference_mode():
+        assert all(torch.equal(each.generate(**inputs, max_new_tokens=8), tokens) for each in copies)
+    assert not [file for file in tmp_path.glob("*.py") if "runtime" in file.read_text()]
+
+
+@pytest.mark.parametrize("how", ["weights", "autocast"])
+def test_bfloat16_stays_near_float32(how):
+    model, inputs = resnet_model("resnet50"), random_inputs("adcnet")
+    with torch.no_grad():
+        exact = model.encoder.tower(inputs["pixel_values"][0])
+        model = model.bfloat16() if how == "weights" else model
+        with torch.autocast("cpu", torch.bfloat16, enabled=how == "autocast"):
+            rough = model.encoder.tower(inputs["pixel_values"][0])
+            assert model.generate(**inputs, num_beams=2, max_new_tokens=4, min_new_tokens=4).shape == (3, 5)
+    assert rough.dtype == torch.bfloat16 and (rough - exact).norm() < 0.03 * exact.norm()
