@@ -11,10 +11,8 @@ from transformers import AutoModel
 from .configuration_radscribe import RadscribeConfig
 from .pooling import pool_to
 
-# Parameters that never reach the feature map, or that cancel in a softmax.
-IDLE_PARAMETERS = re.compile(
-    r"^(timm_model\.)?(pooler|head|conv_head|fc_norm|attn_pool)\.|mask_token$|\.(key|k_proj)\.bias$"
-)
+# By their names alone, these never reach the feature map, or cancel in a softmax. `freeze_idle` finds the others.
+IDLE_PARAMETERS = re.compile(r"^(timm_model\.)?(pooler|head|fc_norm|attn_pool)\.|mask_token$|\.(key|k_proj)\.bias$")
 _SAMPLED_VALUES = 64
 
 
@@ -50,10 +48,22 @@ class VisionTower(nn.Module):
         return self.backbone(pixel_values.to(self.backbone.dtype), **options).last_hidden_state
 
     def set_trainable(self, trainable: bool) -> None:
-        """Idle parameters stay frozen, or data parallelism would wait in vain for their gradients."""
         for name, parameter in self.backbone.named_parameters():
             if parameter.is_floating_point():
                 parameter.requires_grad_(trainable and not IDLE_PARAMETERS.search(name))
+
+    @torch.enable_grad()
+    def freeze_idle(self, pixel_values: Tensor) -> None:
+        """Run the tower, and freeze what gets no gradient, for which data parallelism would wait in vain.
+
+        Such parameters serve only a classifier or a pooled output, and each family of towers has its own.
+        """
+        if parameters := [parameter for parameter in self.parameters() if parameter.requires_grad]:
+            was_training = self.training
+            gradients = torch.autograd.grad(self.eval()(pixel_values).sum(), parameters, allow_unused=True)
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.requires_grad_(gradient is not None)
+            self.train(was_training)
 
     @property
     def is_trainable(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from transformers import BaseImageProcessor, BatchFeature
 
 from .image_reading import EXACT_SIZE_KEY, ImageSource, read_reduced
@@ -20,6 +20,7 @@ class RadscribeImageProcessor(BaseImageProcessor):
         resize_to: Length of the short side, or of both, after resizing.
         crop_size: Side of the square that is then cut from the centre.
         image_mean, image_std: Per channel, for pixels from 0 to 1.
+        equalize: Equalise the histogram first. A model whose training images were equalised needs this.
     """
 
     _auto_class = "AutoImageProcessor"
@@ -31,6 +32,7 @@ class RadscribeImageProcessor(BaseImageProcessor):
         crop_size: int = 224,
         image_mean: Sequence[float] = (0.5, 0.5, 0.5),
         image_std: Sequence[float] = (0.5, 0.5, 0.5),
+        equalize: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,6 +45,7 @@ class RadscribeImageProcessor(BaseImageProcessor):
         self.crop_size = crop_size
         self.image_mean = list(image_mean)
         self.image_std = list(image_std)
+        self.equalize = equalize
 
     def preprocess(
         self, images: ImageSource | Sequence[ImageSource], return_tensors: str | None = "pt"
@@ -62,6 +65,7 @@ class RadscribeImageProcessor(BaseImageProcessor):
         exact = image.info.get(EXACT_SIZE_KEY, image.size)
         exact = exact if tuple(map(math.ceil, exact)) == image.size else image.size  # it may have been turned since
         size, crop = self._geometry(exact)
+        image = ImageOps.equalize(image) if self.equalize else image
         image = image.resize(size, Image.Resampling.BICUBIC, (0, 0, exact[0], exact[1]), reducing_gap=3)
         image = image.crop(crop).convert("RGB")
         return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255

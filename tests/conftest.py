@@ -1,15 +1,18 @@
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
 from filelock import FileLock
-from helpers import KINDS, dicom, draw, tiny_recipe, write_iu_xray, write_roco
+from helpers import CASES, DINO, KINDS, dicom, draw, report, tiny_bart, tiny_recipe, write_iu_xray, write_roco
 from stand_in_hub import TOKEN, StandInHub
+from transformers import BertConfig, BertModel, BertTokenizer
 
 from radscribe.hub import publishing
+from radscribe.processing.tokenization_radscribe import split_words
 from radscribe.training import monitoring
 from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
@@ -58,7 +61,8 @@ def trained(tmp_path_factory, worker_id):
                 data = write(tmp_path_factory.mktemp("data"), sizes=(192, 16, 4))
                 train(Recipe.model_validate(recipe), data, shared / kind)
                 (shared / f"{kind}.done").touch()
-    return {kind: shared / kind for kind in KINDS}
+    own = tmp_path_factory.mktemp("trained")  # `evaluate` writes its scores into a model's folder
+    return {kind: shutil.copytree(shared / kind, own / kind) for kind in KINDS}
 
 
 @pytest.fixture(scope="session")
@@ -66,6 +70,22 @@ def real_data():
     if "RADSCRIBE_DATA" not in os.environ:
         pytest.skip("set RADSCRIBE_DATA to a folder that holds iu_xray/ and roco/")
     return Path(os.environ["RADSCRIBE_DATA"])
+
+
+@pytest.fixture
+def transplant_recipe(tmp_path):
+    """A tiny BART, and a tiny BERT whose tokenizer splits "effusion"."""
+    words = sorted({word for case in CASES for word in split_words(report(*case))} - {"effusion"})
+    vocabulary = [*words, "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "eff", "##usion"]
+    BertTokenizer({word: index for index, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
+    bert = BertConfig(vocab_size=len(vocabulary), hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+    BertModel(bert).save_pretrained(tmp_path / "bert")
+    tiny_bart().save_pretrained(tmp_path / "bart")
+    recipe = tiny_recipe("swin_bart")
+    recipe["model"] |= {"decoder": str(tmp_path / "bart"), "embeddings": str(tmp_path / "bert")}
+    recipe["model"]["config"] = {"vision_config": DINO, "region_grid": 2}
+    recipe["text"]["domain_tokens"] = 5
+    return recipe
 
 
 @pytest.fixture

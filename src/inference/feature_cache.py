@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +14,18 @@ from torch import Tensor
 from tqdm import tqdm
 
 from radscribe.dataset_scripts.archives import default_cache_dir
+from radscribe.folders import writing
 from radscribe.modeling.vision_tower import VisionTower
 from radscribe.processing import ImageError, RadscribeImageProcessor
 from radscribe.processing.read_ahead import read_ahead, reading_threads
 
 from .precision import DTYPES
 
-_VERSION = 2  # raise it when the same files and settings would give other features
+_VERSION = 3  # raise it when the same files and settings would give other features
 _BATCH_SIZE = 16
+_ROWS_FILE, _INDEX_FILE = "rows.float16", "index.json"
+
+Index = dict[str, tuple[int, str]]  # for each file, its row and the stamp that it had when that was computed
 
 
 def cached_features(
@@ -27,17 +33,22 @@ def cached_features(
 ) -> dict[str, np.ndarray]:
     """Each readable file's features (regions, width) in half precision, mapped from disk.
 
-    They are computed where `tower` is, by the first process that asks. The others wait for it.
+    Those of new and changed files are computed where `tower` is, by the first process that asks. The others wait.
     """
-    file = (cache_dir or default_cache_dir()) / "features" / f"{_fingerprint(paths, tower, images, precision)}.npy"
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(file.with_suffix(".lock")):
-            if not file.exists():
-                _compute(paths, tower, images, precision, file)
-    unreadable = set(json.loads(file.with_suffix(".json").read_text(encoding="utf-8")))
-    rows = np.load(file, mmap_mode="r").view(np.ndarray)
-    return {path: row for path, row in zip(paths, rows, strict=True) if path not in unreadable}
+    folder = (cache_dir or default_cache_dir()) / "features" / _fingerprint(tower, images, precision)
+    files = {path: str(Path(path).absolute()) for path in paths}
+    stamps = {file: _stamp(file) for file in files.values()}
+    if _outdated(index := _read_index(folder), stamps):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if outdated := _outdated(index := _read_index(folder), stamps):
+                _store(_compute(outdated, tower, images, precision), stamps, index, folder)
+    if not index:
+        return {}
+    shape = (len(index), tower.grid**2, tower.width)
+    rows = np.memmap(folder / _ROWS_FILE, "<f2", "r", shape=shape).view(np.ndarray)
+    unreadable = set(_outdated(index, stamps))
+    return {path: rows[index[file][0]] for path, file in files.items() if file not in unreadable}
 
 
 def study_features(features: Mapping[str, np.ndarray], paths: Sequence[str], images: RadscribeImageProcessor) -> Tensor:
@@ -49,50 +60,66 @@ def study_features(features: Mapping[str, np.ndarray], paths: Sequence[str], ima
     return torch.from_numpy(np.stack([features[path] for path in paths]))
 
 
-def _fingerprint(paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
-    """Changes with anything that the features depend on, so that a cache is never stale."""
-    settings = (images.resize_mode, images.resize_to, images.crop_size, images.image_mean, images.image_std)
+def _fingerprint(tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
+    """Changes with anything but the files that the features depend on, so that a cache is never stale."""
+    geometry = images.resize_mode, images.resize_to, images.crop_size
+    settings = (*geometry, images.image_mean, images.image_std, images.equalize)
     digest = hashlib.sha256(repr((_VERSION, precision, tower.grid, settings, tower.backbone)).encode())
     for tensor in tower.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
-    for path in paths:
-        status = Path(path).stat()
-        digest.update(repr((path, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()[:32]
+
+
+def _stamp(file: str) -> str:
+    status = Path(file).stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _read_index(folder: Path) -> Index:
+    return json.loads((folder / _INDEX_FILE).read_bytes()) if (folder / _INDEX_FILE).exists() else {}
+
+
+def _outdated(index: Index, stamps: Mapping[str, str]) -> list[str]:
+    return [file for file, stamp in stamps.items() if file not in index or index[file][1] != stamp]
+
+
+def _store(features: Iterable[tuple[str, bytes]], stamps: Mapping[str, str], index: Index, folder: Path) -> None:
+    """A changed file keeps its row, so nothing is left behind. What was done before an interruption is kept too."""
+    with writing(folder):
+        (folder / _ROWS_FILE).touch()
+        with (folder / _ROWS_FILE).open("r+b") as rows:
+            try:
+                for file, content in features:
+                    row = index[file][0] if file in index else len(index)
+                    rows.seek(row * len(content))
+                    rows.write(content)
+                    index[file] = row, stamps[file]
+            finally:
+                rows.flush()
+                os.fsync(rows.fileno())
+                (partial := folder / "index.partial").write_text(json.dumps(index), encoding="utf-8")
+                partial.replace(folder / _INDEX_FILE)
 
 
 @torch.no_grad()
 def _compute(
-    paths: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str, file: Path
-) -> None:
+    files: Sequence[str], tower: VisionTower, images: RadscribeImageProcessor, precision: str
+) -> Iterator[tuple[str, bytes]]:
+    """Each readable file with its features."""
     device, dtype = tower.eval().backbone.device, DTYPES.get(precision, torch.float32)
-    unreadable, shape = [], (tower.grid**2, tower.width)
 
-    def read(batch: Sequence[str]) -> dict[str, torch.Tensor]:
+    def read(batch: Sequence[str]) -> dict[str, Tensor]:
         pixels = {}
-        for path in batch:
-            try:
-                pixels[path] = images.standardize(images.load(path))
-            except ImageError:
-                unreadable.append(path)
+        for file in batch:
+            with suppress(ImageError):  # `study_features` reports it
+                pixels[file] = images.standardize(images.load(file))
         return pixels
 
-    batches = [paths[start : start + _BATCH_SIZE] for start in range(0, len(paths), _BATCH_SIZE)]
-    partial, header = file.with_suffix(".partial"), {"descr": "<f2", "fortran_order": False}
-    try:
-        with partial.open("wb") as output, tqdm(total=len(paths), desc="tower features", unit="image") as progress:
-            np.lib.format.write_array_header_1_0(output, header | {"shape": (len(paths), *shape)})
-            for batch, pixels in zip(batches, read_ahead(read, batches, reading_threads(device)), strict=True):
-                rows = {}
-                if pixels:
-                    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                        features = tower(torch.stack(list(pixels.values())).to(device))
-                    rows = dict(zip(pixels, features.half().cpu().numpy(), strict=True))
-                output.writelines(rows.get(path, np.zeros(shape, "<f2")).tobytes() for path in batch)
-                progress.update(len(batch))
-        file.with_suffix(".json").write_text(json.dumps(unreadable), encoding="utf-8")
-        partial.replace(file)
-    except OSError as error:
-        raise OSError(f"{file.parent}: cannot write the feature cache: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    batches = [files[start : start + _BATCH_SIZE] for start in range(0, len(files), _BATCH_SIZE)]
+    with tqdm(total=len(files), desc="tower features", unit="image") as progress:
+        for batch, pixels in zip(batches, read_ahead(read, batches, reading_threads(device)), strict=True):
+            if pixels:
+                with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                    features = tower(torch.stack(list(pixels.values())).to(device))
+                yield from zip(pixels, (row.tobytes() for row in features.half().cpu().numpy()), strict=True)
+            progress.update(len(batch))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel, TimmWrapperConfig
@@ -23,6 +24,12 @@ def quiet_loading() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
+def timm_tower(config: TimmWrapperConfig) -> dict[str, Any]:
+    """The entries that rebuild a timm model without its classifier, whose size timm saves among its arguments."""
+    arguments = {name: value for name, value in (config.model_args or {}).items() if name != "num_classes"}
+    return {"architecture": config.architecture, "model_args": arguments or None}
+
+
 def fetch_model(name: str, revision: str | None = None, layers: int | None = None) -> PreTrainedModel:
     """A published model without its task head. Anything that is missing is an error, never a random start.
 
@@ -32,7 +39,8 @@ def fetch_model(name: str, revision: str | None = None, layers: int | None = Non
     try:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if isinstance(config, TimmWrapperConfig):  # leave out the names of ImageNet's 1,000 classes
-            config = TimmWrapperConfig(architecture=config.architecture, model_args=config.model_args)
+            config = TimmWrapperConfig(**timm_tower(config))
+        config = getattr(config, "vision_config", config)  # the image half of a model such as CLIP
         if layers is not None:
             if not layers <= getattr(config, "num_hidden_layers", 0):
                 raise ValueError(f"it is not a Transformer with {layers} layers or more")

@@ -1,6 +1,6 @@
 """How a method joins the plain loop, which knows none of them by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from torch import Tensor, nn
@@ -28,6 +28,18 @@ class Stage(Protocol):
         """What is minimised."""
 
 
+class SideParameter(Protocol):
+    """The optimiser trains it and checkpoints keep its running means, but it is not a weight of the model."""
+
+    parameter: nn.Parameter
+
+    def after_backward(self) -> None:
+        """Set its gradient from the model's, which all processes share by now."""
+
+    def after_step(self) -> None:
+        """Pass its change on to the model."""
+
+
 class AddOn:
     """It may change the model and the training data before the first step, and add stages after the plain one."""
 
@@ -38,3 +50,6 @@ class AddOn:
 
     def stages(self, model: RadscribeModel, data: Batcher) -> Sequence[Stage]:
         return ()
+
+    def side_parameters(self, model: RadscribeModel, data: Batcher) -> Mapping[str, SideParameter]:
+        return {}

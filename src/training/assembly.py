@@ -18,7 +18,7 @@ from radscribe.registration import FAMILIES
 
 from .batches import label_row
 from .recipe import ModelSection, Recipe
-from .transplant import bart_sizes, load_bart_decoder, transplant_embeddings
+from .transplant import bart_sizes, load_bart_decoder, respell_embeddings, transplant_embeddings
 
 
 def finding_names(parts: ModelSection) -> list[str]:
@@ -54,7 +54,9 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
     if bart is not None:
         load_bart_decoder(model, bart)
-    if donor is not None:
+    if bart is not None and parts.mapped_donor:
+        respell_embeddings(model, tokenizer, bart, load_tokenizer(bart.name_or_path), texts)
+    elif donor is not None:
         transplant_embeddings(model, donor, pieces)
     return model, build_processor(recipe, tokenizer, texts)
 

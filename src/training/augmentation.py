@@ -8,10 +8,27 @@ import torch
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
-_PAIRS = {"left": "right", "lt": "rt", "lv": "rv", "lul": "rul", "lll": "rll", "luq": "ruq", "llq": "rlq"}
+_PAIRS = {"left": "right", "lt": "rt", "lul": "rul", "lll": "rll", "luq": "ruq", "llq": "rlq"}
 _SIDES = _PAIRS | {right: left for left, right in _PAIRS.items()}
 _NOT_A_SIDE = r"right[ -]angle|left (?:in\b|behind|untreated|alone|intact|open)"
 _SIDE_WORD = re.compile(rf"\b(?!{_NOT_A_SIDE})({'|'.join(_SIDES)})(?=(?:wards?|most)?\b)", re.IGNORECASE)
+# These tell a side and have no mirror image, or name a part that stays what it is wherever it appears.
+_ONE_SIDED_WORDS = re.compile(
+    r"\b(?:lingula|dextro|la?evo(?:sco|car|con|cur|rot|pos)|situs\b|azyg|middle[ -]lobe|(?:minor|horizontal) fissure"
+    r"|(?:counter|anti)?-?clockwise|o['\u2019]clock|rml\b|lv\b|rv\b"
+    r"|(?:left|right)(?:[ -]\w+)?[ -](?:ventric|atri|coronary|circumflex|heart|hepatic|liver|portal|bundle|colon)"
+    r"|left (?:anterior descending|main)|(?:left|right) lobe)",
+    re.IGNORECASE,
+)
+_SIDE_LETTERS = re.compile(
+    r"(?<![\w/])(?<!\d )[RL](?!\w|-?\d)|\bR/L\b|\bL/R\b"
+    r"|\b(?:[RL](?:A[AO]?|CA|PA|PV|[SI]PV|ICA|CCA|MCA|SCA|SA|IMA|IJV?|SVC|K|[UL]E|[UML]Z|HD|HV|PO|VOT)|LAD|LC[Xx]|LM)\b"
+)
+
+
+def can_flip(text: str) -> bool:
+    """Whether `swap_sides` makes the text true of the mirrored image."""
+    return not (_ONE_SIDED_WORDS.search(text) or _SIDE_LETTERS.search(text))
 
 
 def swap_sides(text: str) -> str:
@@ -29,7 +46,8 @@ class Augmentation:
     """Each strength is off at 0.
 
     Args:
-        flip: Chance of mirroring all views of a study, which swaps the side words of its text.
+        flip: Chance of mirroring all views of a study, which swaps the side words of its text. A study whose text
+            would then be false is never mirrored.
         rotation: Largest rotation, in degrees.
         brightness, contrast: Largest relative change.
         noise: Deviation of Gaussian noise, for pixels from 0 to 1.
@@ -45,7 +63,7 @@ class Augmentation:
         self, views: Sequence[torch.Tensor], text: str, generator: torch.Generator
     ) -> tuple[list[torch.Tensor], str]:
         """Change one study: its views, each (3, H, W) from 0 to 1, and its text."""
-        if torch.rand((), generator=generator) < self.flip:
+        if torch.rand((), generator=generator) < self.flip and can_flip(text):
             views, text = [view.flip(-1) for view in views], swap_sides(text)
         return [self._change(view, generator) for view in views], text
 

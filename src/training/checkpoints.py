@@ -60,7 +60,7 @@ def save_checkpoint(
             partial.mkdir(parents=True)
             write_model(partial)
             state = stepper.optimizer.state
-            named = ((name, state.get(parameter, {})) for name, parameter in stepper.model.named_parameters())
+            named = ((name, state.get(parameter, {})) for name, parameter in stepper.named_parameters().items())
             tensors = {f"{name}/{key}": value for name, own in named for key, value in own.items()}
             save_file(tensors, partial / _OPTIMIZER_FILE)
             entries = {"format_version": CHECKPOINT_FORMAT_VERSION, "progress": asdict(progress)}
@@ -100,7 +100,7 @@ def latest_checkpoint(root: Path) -> tuple[Path, Progress] | None:
 
 
 def restore_optimizer(folder: Path, progress: Progress, stepper: Stepper) -> None:
-    names = {parameter: name for name, parameter in stepper.model.named_parameters()}
+    names = {parameter: name for name, parameter in stepper.named_parameters().items()}
     members = (parameter for group in stepper.optimizer.param_groups for parameter in group["params"])
     places = {names[parameter]: place for place, parameter in enumerate(members)}
     state: dict[int, dict[str, Any]] = {}

@@ -1,8 +1,8 @@
 """Measuring what a run's images look like, so that its model can warn of others."""
 
 import random
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from radscribe.processing.read_ahead import read_ahead
 
 from .batches import Batcher
 
+Autocast = Callable[[], AbstractContextManager[None]]
+
 _IMAGES = {"train": 1500, "validation": 600}
 _BATCH_SIZE = 16
 _DIRECTIONS = 96
@@ -25,10 +27,17 @@ _MARGIN = 1.35  # images from another hospital lie beyond the validation images,
 
 
 @torch.no_grad()
-def fit_familiarity(model: PreTrainedModel, training: Batcher, validation: Batcher, workers: int) -> Familiarity:
+def fit_familiarity(
+    model: PreTrainedModel,
+    training: Batcher,
+    validation: Batcher,
+    workers: int,
+    autocast: Autocast = nullcontext,
+) -> Familiarity:
+    """The tower runs inside `autocast`."""
     tags = {keyword: set(values) for keyword, values in model.config.capabilities.meant_for.items()}
     pairs = (
-        _measure(model, data, _IMAGES[split], tags, workers)
+        _measure(model, data, _IMAGES[split], tags, workers, autocast)
         for split, data in zip(_IMAGES, (training, validation), strict=True)
     )
     train, held_out = pairs
@@ -51,7 +60,7 @@ def _fit(train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: di
 
 
 def _measure(
-    model: PreTrainedModel, data: Batcher, count: int, tags: dict[str, set[str]], workers: int
+    model: PreTrainedModel, data: Batcher, count: int, tags: dict[str, set[str]], workers: int, autocast: Autocast
 ) -> tuple[Tensor, Tensor]:
     """The features and thumbnails of a sample of images. Their DICOM tags are added to `tags`."""
     images = data.processor.image_processor
@@ -72,7 +81,8 @@ def _measure(
     for pixels in filter(None, read_ahead(read, batches, workers)):
         small.append(Familiarity.thumbnails(stacked := torch.stack(list(pixels.values()))))
         if data.features is None:
-            features.append(model.encoder.tower.eval()(stacked.to(model.device)).half().cpu())
+            with autocast():
+                features.append(model.encoder.tower.eval()(stacked.to(model.device)).half().cpu())
         else:
             features.append(torch.from_numpy(np.stack([data.features[path] for path in pixels])))
     if not features:

@@ -6,17 +6,23 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import torch
 from accelerate import Accelerator
+from accelerate.utils import send_to_device
 
 from .attention_samples import AttentionSamples
+from .batches import image_inputs
 from .checkpoints import Progress, restore_optimizer, save_checkpoint
 from .familiar_images import fit_familiarity
+from .health import LossWatch, is_early_look
 from .monitoring import Monitor
 from .preparation import Prepared
 from .processes import StoppedError, StopSignal, together
 from .run_folder import Record, RunFolder
 from .stepping import Stepper
 from .validation import Validator
+
+_EARLY_STUDIES, _EARLY_BATCH = 24, 4
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +36,12 @@ class Run:
         self.prepared, self.folder, self.accelerator, self.on_best = prepared, folder, accelerator, on_best
         self.settings, self.stop = folder.recipe.training, StopSignal()
         frozen_epochs = folder.recipe.model.freeze_embeddings_epochs
-        self.stepper = Stepper(
-            prepared.model, prepared.training, self.settings, accelerator, prepared.later_stages, frozen_epochs
-        )
+        model, stages, side = prepared.model, prepared.later_stages, prepared.side_parameters
+        self.stepper = Stepper(model, prepared.training, self.settings, accelerator, stages, frozen_epochs, side)
         self.validator = Validator(prepared.model, prepared.validation, self.settings, accelerator, self.stop)
         self.attention = AttentionSamples(prepared.model, prepared.validation)
         self.progress = Progress(accelerator.num_processes, prepared.facts["data_fingerprint"])
-        self.monitor = Monitor(folder, accelerator)
+        self.monitor, self.loss_watch = Monitor(folder, accelerator), LossWatch()
 
     def resume(self, checkpoint: Path, progress: Progress) -> None:
         if progress.data_fingerprint != self.progress.data_fingerprint:
@@ -101,10 +106,25 @@ class Run:
                 self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
                 progress.loss_sums = {name: progress.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
                 progress.step, progress.summed_steps = progress.step + 1, progress.summed_steps + 1
+                if self.accelerator.is_main_process and progress.step > self.settings.warmup_steps:
+                    self.loss_watch.note(losses["text"], [part["labels"] for part in parts])
                 if self._needs_validation():
                     return
+                if is_early_look(progress.step, stepper.per_epoch):
+                    self._look_at_samples()
                 if progress.step % self.settings.save_steps == 0:
                     self._save_checkpoint()
+
+    @torch.no_grad()
+    def _look_at_samples(self) -> None:
+        model, data, texts = self.prepared.model.eval(), self.prepared.validation, []
+        with together():
+            if self.accelerator.is_main_process:
+                for part in torch.arange(min(_EARLY_STUDIES, len(data.studies))).split(_EARLY_BATCH):
+                    inputs = send_to_device(image_inputs(data.batch(part.tolist())), self.accelerator.device)
+                    with self.accelerator.autocast():
+                        texts += data.processor.batch_decode(model.generate(**inputs))
+                self.monitor.sampled(self.progress.step, data.studies, texts)
 
     def _validate(self) -> None:
         progress, per_epoch = self.progress, self.stepper.per_epoch
@@ -127,7 +147,8 @@ class Run:
                     prepared = self.prepared
                     if prepared.model.familiarity is None:
                         data = prepared.training, prepared.validation
-                        prepared.model.familiarity = fit_familiarity(prepared.model, *data, self.settings.num_workers)
+                        workers, autocast = self.settings.num_workers, self.accelerator.autocast
+                        prepared.model.familiarity = fit_familiarity(prepared.model, *data, workers, autocast)
                     self.folder.save_best(prepared.model, prepared.training.processor, prepared.facts, record)
                     if self.on_best:
                         self.on_best()

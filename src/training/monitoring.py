@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from radscribe.evaluation.plotting import plot_curves
 from radscribe.folders import staged
 
 from .checkpoints import Progress
+from .health import text_faults
 from .run_folder import PLOT_FILE, Record, RunFolder
 
 _SAMPLES = 8
@@ -87,13 +87,18 @@ class Monitor:
             for study, text in zip(studies[:_SAMPLES], texts, strict=False)
         ]
         (self.folder.logs / f"samples-{record['step']:08}.jsonl").write_text("".join(samples), encoding="utf-8")
-        if _top_share(texts) >= 0.9 and _top_share([study.text for study in studies]) < 0.6:
-            logger.warning(
-                "the outputs have collapsed: three texts or fewer make up %.0f%% of them", 100 * _top_share(texts)
-            )
+        self._warn_of_faults(studies, texts)
         self.accelerator.log(_flat({"validation": scores}), record["step"])
         if time.monotonic() - self.plotted_at > _SECONDS_BETWEEN_PLOTS:
             self._plot(history)
+
+    def sampled(self, step: int, studies: Sequence[Study], texts: list[str]) -> None:
+        logger.info("step %d: sample for %s: %s", step, studies[0].id, texts[0])
+        self._warn_of_faults(studies[: len(texts)], texts)
+
+    def _warn_of_faults(self, studies: Sequence[Study], texts: list[str]) -> None:
+        for fault in text_faults(texts, [study.text for study in studies]):
+            logger.warning("%s", fault)
 
     def close(self, history: Sequence[Record]) -> None:
         self.bar.close()
@@ -116,10 +121,6 @@ class Monitor:
         except OSError as error:
             logger.warning("%s", error)
         self.plotted_at = time.monotonic()
-
-
-def _top_share(texts: Sequence[str]) -> float:
-    return sum(count for _, count in Counter(texts).most_common(3)) / len(texts)
 
 
 def _flat(entries: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from transformers import PreTrainedModel
@@ -8,13 +9,16 @@ from transformers import PreTrainedModel
 from .recipe import TrainingSection
 
 
-def build_optimizer(model: PreTrainedModel, settings: TrainingSection) -> torch.optim.Optimizer:
-    """The tower has its own rate. Biases, norms and the loss weights get no weight decay."""
-    tower = set(model.encoder.tower.parameters())
+def build_optimizer(
+    model: PreTrainedModel, settings: TrainingSection, others: Iterable[torch.nn.Parameter] = ()
+) -> torch.optim.Optimizer:
+    """The tower and the rest of the encoder have their own rates. Biases, norms and loss weights get no decay."""
+    rates = dict.fromkeys(model.encoder.parameters(), settings.encoder_learning_rate)
+    rates |= dict.fromkeys(model.encoder.tower.parameters(), settings.tower_learning_rate)
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {(settings.learning_rate, settings.weight_decay): []}
-    for parameter in model.parameters():
+    for parameter in (*model.parameters(), *others):
         if parameter.requires_grad:
-            rate = (settings.tower_learning_rate if parameter in tower else None) or settings.learning_rate
+            rate = rates.get(parameter) or settings.learning_rate
             groups.setdefault((rate, settings.weight_decay if parameter.ndim > 1 else 0.0), []).append(parameter)
     optimizer = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return optimizer(

@@ -1,12 +1,13 @@
 """Everything before the first step: the data, the model, and the feature cache."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
@@ -24,7 +25,7 @@ from radscribe.processing.read_ahead import read_ahead
 from radscribe.runtime import optimize
 
 from .adaptation import adapt
-from .add_ons import AddOn, Stage
+from .add_ons import AddOn, SideParameter, Stage
 from .assembly import assemble, finding_names
 from .augmentation import Augmentation
 from .batches import Batcher, label_row
@@ -43,6 +44,7 @@ class Prepared:
     training: Batcher
     validation: Batcher
     later_stages: Sequence[Stage]
+    side_parameters: Mapping[str, SideParameter]
     facts: dict[str, Any]
 
 
@@ -76,7 +78,9 @@ def prepare_run(
         model.config.trained_on = lineage(recipe)
     model.config.freeze_tower = recipe.model.freeze_tower
     model.encoder.tower.set_trainable(not recipe.model.freeze_tower)
-    optimize(model.to(accelerator.device))
+    model.to(accelerator.device)
+    model.encoder.tower.freeze_idle(torch.ones(1, 3, *[recipe.images.crop_size] * 2, device=accelerator.device))
+    optimize(model)
 
     augmentation = Augmentation(**recipe.augmentation.model_dump())
     training = Batcher(
@@ -112,7 +116,8 @@ def prepare_run(
         "versions": package_versions(_PACKAGES),
     }
     stages = [stage for add_on in add_ons for stage in add_on.stages(model, training)]
-    return Prepared(model, training, validation, stages, facts)
+    side = {name: own for add_on in add_ons for name, own in add_on.side_parameters(model, training).items()}
+    return Prepared(model, training, validation, stages, side, facts)
 
 
 def _read_splits(data: DataSection, data_dir: Path, findings: Sequence[str]) -> tuple[list[list[Study]], str | None]:

@@ -31,13 +31,28 @@ def start_processes(settings: TrainingSection, some_idle: bool) -> Accelerator:
     handlers = [DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=some_idle)]
     if several:
         handlers.append(InitProcessGroupKwargs(backend=None, timeout=_LONGEST_WAIT))
-    precision = settings.mixed_precision and choose_precision(settings.mixed_precision)
-    accelerator = Accelerator(mixed_precision=precision, kwargs_handlers=handlers)
+    accelerator = Accelerator(mixed_precision=precision_of(settings), kwargs_handlers=handlers)
     if accelerator.distributed_type in ("FSDP", "DEEPSPEED", "MEGATRON_LM", "XLA"):
         raise ValueError(f"training supports plain data parallelism, not {accelerator.distributed_type.value}")
-    if several:
-        atexit.register(accelerator.state.destroy_process_group)
+    atexit.unregister(_close_group)  # an earlier run of this program may have ended well
     return accelerator
+
+
+def precision_of(settings: TrainingSection) -> str | None:
+    """`auto` gives way to the launcher's half precision. The launcher also says "no" when it was told nothing."""
+    if settings.mixed_precision == "auto" and os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
+        return None
+    return settings.mixed_precision and choose_precision(settings.mixed_precision)
+
+
+def leave_together() -> None:
+    """For an end that every process has reached. After a crash in one, closing NCCL's group would wait for the rest."""
+    atexit.register(_close_group)
+
+
+def _close_group() -> None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 @contextmanager

@@ -54,6 +54,7 @@ class ModelSection(Section):
     freeze_tower: bool = False
     decoder: str | None = None
     embeddings: str | None = None
+    transplant: Literal["raw", "mapped"] = "raw"
     freeze_embeddings_epochs: NonNegativeInt = 0
     config: dict[str, Any] = {}
 
@@ -61,10 +62,17 @@ class ModelSection(Section):
     def capabilities(self) -> Capabilities:
         return FAMILIES[self.type].config.capabilities
 
+    @property
+    def mapped_donor(self) -> str | None:
+        """The model whose embeddings enter through a learned map, if any does."""
+        return self.embeddings if self.transplant == "mapped" and not self.start_from else None
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         if (self.decoder or self.embeddings) and not self.capabilities.pretrained_decoder:
             raise ValueError(f"decoder and embeddings do not apply to {self.type}, which takes no pretrained decoder")
+        if self.transplant == "mapped" and self.embeddings and not self.decoder:
+            raise ValueError("a mapped transplant starts from a decoder's own embeddings, so name a decoder")
         if self.tower is not None and "vision_config" in self.config:
             raise ValueError("config.vision_config builds a tower with random weights, so set tower to null")
         return self
@@ -86,6 +94,7 @@ class ImageSection(Section):
     crop_size: PositiveInt = 224
     image_mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     image_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
+    equalize: bool = False
 
 
 class AugmentationSection(Section):
@@ -112,6 +121,7 @@ class TrainingSection(Section):
     optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
     tower_learning_rate: PositiveFloat | None = None
+    encoder_learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["exponential", "cosine"] = "exponential"
     epoch_decay: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -64,7 +64,10 @@ class RunFolder:
         if resume and (self.path / RECIPE_FILE).exists():
             changes = changed_keys(load_recipe(str(self.path / RECIPE_FILE)), self.recipe)
             for key in changes.keys() - _FREE_ON_RESUME:
-                raise ValueError(f"{self.path}: it was trained with {key} {changes[key][0]}, not {changes[key][1]}")
+                raise ValueError(
+                    f"{self.path}: it was trained with {key} {changes[key][0]}, not {changes[key][1]}; "
+                    f"--recipe {self.path / RECIPE_FILE} goes on with its own settings"
+                )
 
     def open(self, overwrite: bool) -> None:
         """With `overwrite`, what an earlier run wrote is removed. Other files stay."""

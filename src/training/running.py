@@ -14,7 +14,7 @@ from .extras import add_ons_of
 from .loop import Run
 from .monitoring import require_trackers
 from .preparation import lineage, prepare_run
-from .processes import start_processes, together
+from .processes import StoppedError, leave_together, start_processes, together
 from .recipe import Recipe
 from .run_folder import Record, RunFolder
 
@@ -66,8 +66,12 @@ def train(
             folder.open(overwrite)
     try:
         run.to_the_end()
+    except StoppedError:
+        leave_together()
+        raise
     finally:
         run.monitor.close(run.progress.history)
+    leave_together()
     if not is_main:
         return None
     if uploader:

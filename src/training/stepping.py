@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, nullcontext
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from radscribe.modeling import RadscribeModel
 
-from .add_ons import Stage
+from .add_ons import SideParameter, Stage
 from .batch_loading import load_batches
 from .batches import Batch, Batcher, epoch_batches, mixed_seed
 from .optimization import build_optimizer, rate_factor
@@ -55,7 +55,7 @@ class Stepper:
 
     Args:
         later_stages: They follow the plain one.
-        frozen_epochs: For so many epochs the word embeddings stay as they are.
+        frozen_epochs: For so many epochs the word embeddings get no step of their own.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Stepper:
         accelerator: Accelerator,
         later_stages: Sequence[Stage] = (),
         frozen_epochs: int = 0,
+        side: Mapping[str, SideParameter] | None = None,
     ) -> None:
         self.data, self.settings, self.accelerator, self.frozen_epochs = data, settings, accelerator, frozen_epochs
         self.stages: list[Stage] = [Likelihood(model, settings), *later_stages]
@@ -77,7 +78,8 @@ class Stepper:
             raise ValueError(f"a batch of {size} studies cannot fill {shares} shares (processes x accumulation_steps)")
 
         self.model = self._ready(model)
-        optimizer = build_optimizer(model, self.settings)
+        self.side = dict(side or {})
+        optimizer = build_optimizer(model, self.settings, (own.parameter for own in self.side.values()))
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.wrapped, self.optimizer = accelerator.prepare(model, optimizer)
 
@@ -91,6 +93,9 @@ class Stepper:
                 raise ValueError("batch norm cannot be synchronised between CPU processes; set batch_norm to frozen")
             convert_sync_batchnorm(tower)
         return model
+
+    def named_parameters(self) -> dict[str, nn.Parameter]:
+        return dict(self.model.named_parameters()) | {name: own.parameter for name, own in self.side.items()}
 
     def _stage(self, step: int) -> tuple[Stage, int]:
         """The stage that a step belongs to, and the step's number within it."""
@@ -139,10 +144,12 @@ class Stepper:
             for name, loss in losses.items():
                 totals[name] += loss.detach()
 
+        for own in self.side.values():
+            own.after_backward()
         if step // self.per_epoch < self.frozen_epochs:
             # Data parallelism would never see a parameter that started without `requires_grad`.
             self.model.get_input_embeddings().weight.grad = None
-        norm = accelerator.clip_grad_norm_(self.model.parameters(), self.settings.max_grad_norm or math.inf)
+        norm = accelerator.clip_grad_norm_(self.named_parameters().values(), self.settings.max_grad_norm or math.inf)
         *values, size = accelerator.reduce(torch.stack([*totals.values(), norm]), "mean").tolist()
         # In float16 the scaler finds gradients that overflow, and passes over that step.
         if not math.isfinite(sum(values) + (0 if accelerator.scaler else size)):
@@ -152,6 +159,8 @@ class Stepper:
             group["lr"] = rate * stage.rate_factor(own_step, self.per_epoch)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        for own in self.side.values():
+            own.after_step()
         return dict(zip(totals, values, strict=True))
 
     def _shares(self, parts: Sequence[Batch]) -> list[list[float]]:

@@ -5,17 +5,16 @@ import math
 
 import pytest
 import torch
-from helpers import CASES, DINO, random_inputs, report, tiny_model, tiny_recipe
+from helpers import CASES, random_inputs, report, tiny_bart, tiny_model, tiny_recipe
 from huggingface_hub.errors import StrictDataclassError
 from torch.testing import assert_close
-from transformers import AutoModel, AutoProcessor, BartConfig, BartModel, BertConfig, BertModel, BertTokenizer
+from transformers import AutoModel, AutoProcessor
 
 from radscribe.dataset_scripts import Study
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling import SwinBartConfig
 from radscribe.modeling.pooling import pool_to
 from radscribe.modeling.regional_attention import RegionalAttention
-from radscribe.processing.tokenization_radscribe import split_words
 from radscribe.training.assembly import assemble
 from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
@@ -67,16 +66,6 @@ def test_pooling_is_adaptive_average_pooling():
     assert_close(pool_to(regions, 29, dim=1), torch.nn.functional.adaptive_avg_pool1d(regions.mT, 29).mT)
 
 
-def tiny_bart():
-    torch.manual_seed(0)
-    sizes = {"encoder_ffn_dim": 8, "decoder_ffn_dim": 48, "encoder_attention_heads": 2, "decoder_attention_heads": 4}
-    bart = BartModel(BartConfig(vocab_size=30, d_model=32, encoder_layers=1, decoder_layers=2, **sizes)).eval()
-    with torch.no_grad():
-        for parameter in bart.parameters():
-            parameter.add_(0.2 * torch.randn_like(parameter))
-    return bart
-
-
 @pytest.mark.parametrize("name", [None, pytest.param("facebook/bart-base", marks=pytest.mark.download)])
 @torch.no_grad()
 def test_the_decoder_equals_barts(name):
@@ -89,22 +78,6 @@ def test_the_decoder_equals_barts(name):
     tokens, memory = torch.randint(4, 30, (2, 9)), torch.randn(2, 5, bart.config.d_model)
     expected = bart.decoder(input_ids=tokens, encoder_hidden_states=memory).last_hidden_state
     assert_close(model.decoder(tokens, memory).states, expected, atol=1e-3, rtol=1e-3)
-
-
-@pytest.fixture
-def transplant_recipe(tmp_path):
-    """A tiny BART, and a tiny BERT whose tokenizer splits "effusion"."""
-    words = sorted({word for case in CASES for word in split_words(report(*case))} - {"effusion"})
-    vocabulary = [*words, "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "eff", "##usion"]
-    BertTokenizer({word: index for index, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
-    bert = BertConfig(vocab_size=len(vocabulary), hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
-    BertModel(bert).save_pretrained(tmp_path / "bert")
-    tiny_bart().save_pretrained(tmp_path / "bart")
-    recipe = tiny_recipe("swin_bart")
-    recipe["model"] |= {"decoder": str(tmp_path / "bart"), "embeddings": str(tmp_path / "bert")}
-    recipe["model"]["config"] = {"vision_config": DINO, "region_grid": 2}
-    recipe["text"]["domain_tokens"] = 5
-    return recipe
 
 
 def test_the_transplant_brings_tokenizer_ids_and_domain_tokens(transplant_recipe, tmp_path):

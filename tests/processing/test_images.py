@@ -224,6 +224,37 @@ def test_side_words_swap():
     assert swap_sides("A wire was left in the RLL.") == "A wire was left in the LLL."
 
 
+@pytest.mark.parametrize(
+    ("text", "is_flipped"),
+    [
+        *((text, False) for text in ("R lower lobe opacity", "Effusion (L).", "RML collapse", "Lingular scar")),
+        *(
+            (text, False)
+            for text in ("Mild dextroscoliosis", "levoconvex curve", "Right middle lobe", "Situs inversus")
+        ),
+        *((text, False) for text in ("Dilated left ventricle", "LV thrombus", "Stenosis of the LAD", "R/L shunt")),
+        *((text, True) for text in ("Left renal cyst", "Disc at L4-L5 and L-5", "Drained 2 L", "CRP of 9 mg/L")),
+        *((text, True) for text in ("A lad of ten", "Carcinoma in situ", "Levofloxacin was given")),
+    ],
+)
+def test_a_study_is_flipped_only_if_its_text_can_follow(text, is_flipped):
+    view = torch.rand(3, 8, 8)
+    (seen,), told = Augmentation(flip=1)([view], text, torch.Generator())
+    assert torch.equal(seen, view.flip(-1) if is_flipped else view)
+    assert told == (swap_sides(text) if is_flipped else text)
+
+
+def test_equalising_shows_a_model_the_same_pixels_from_a_dicom_and_from_its_equalised_copy(tmp_path):
+    original = read_image(get_testdata_file("RG1_UNCR.dcm"))
+    shares = np.cumsum(original.histogram())
+    copy = original.point(np.rint(255 * (shares - shares[0]) / (shares[-1] - shares[0])).astype(int).tolist())
+    copy.save(tmp_path / "copy.jpg", quality=95)  # as MIMIC-CXR-JPG was made
+    RadscribeImageProcessor(equalize=True).save_pretrained(tmp_path)
+    equalising, plain = RadscribeImageProcessor.from_pretrained(tmp_path), RadscribeImageProcessor()
+    gaps = [255 * (each.load(original) - each.load(tmp_path / "copy.jpg")).abs().mean() for each in (equalising, plain)]
+    assert gaps[0] < 3 and gaps[1] > 30
+
+
 def test_a_flip_mirrors_all_views_and_the_text_together():
     view, generator, seen = torch.rand(3, 8, 8), torch.Generator().manual_seed(0), set()
     for _ in range(20):

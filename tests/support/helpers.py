@@ -13,6 +13,7 @@ import pydicom
 import torch
 import yaml
 from PIL import Image, ImageDraw
+from transformers import BartConfig, BartModel
 
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.prose import learn_casing
@@ -40,6 +41,15 @@ DINO = {
     "image_size": 32,
     "patch_size": 8,
 }
+TOWERS = {
+    "resnet": RESNET,
+    "swin": SWIN,
+    "dinov2": DINO,
+    "clip": DINO | {"model_type": "clip_vision_model", "intermediate_size": 32},
+    "convnext": {"model_type": "convnext", "num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
+    "efficientnet": {"model_type": "timm_wrapper", "architecture": "test_efficientnet"},
+    "mobilenetv4": {"model_type": "timm_wrapper", "architecture": "mobilenetv4_conv_small_035"},
+}
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "decoder_layers": 2, "region_grid": 2}
 SIZES |= {"dropout": 0.0, "attention_dropout": 0.0}
 OWN_SETTINGS = {
@@ -60,6 +70,16 @@ def tiny_model(kind, **changes):
             if parameter.ndim > 1:
                 parameter.normal_(std=1.5 * parameter[0].numel() ** -0.5)
     return model
+
+
+def tiny_bart():
+    torch.manual_seed(0)
+    sizes = {"encoder_ffn_dim": 8, "decoder_ffn_dim": 48, "encoder_attention_heads": 2, "decoder_attention_heads": 4}
+    bart = BartModel(BartConfig(vocab_size=30, d_model=32, encoder_layers=1, decoder_layers=2, **sizes)).eval()
+    with torch.no_grad():
+        for parameter in bart.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+    return bart
 
 
 def tiny_processor(kind):

@@ -28,6 +28,7 @@ class _Requests(BaseHTTPRequestHandler):
     def reply(self, status, content=b"{}", **headers):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
+        self.send_header("Content-Type", "application/json")
         for name, value in (headers | {"Content_Length": len(body)}).items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
@@ -64,6 +65,8 @@ class _Requests(BaseHTTPRequestHandler):
         name = "spaces/" * (asked.get("type") == "space") + f"{asked['organization']}/{asked['name']}"
         if name.startswith("closed/"):
             return self.reply(403, {"error": "no rights"})
+        if name.startswith("spaces/free/"):
+            return self.reply(402, {"error": "Spaces need a subscription"})
         exists = name in self.server.repos
         self.server.repos.setdefault(name, {"private": asked.get("visibility") == "private", "files": {}, "commits": 0})
         return self.reply(409 if exists else 200, {"url": f"{self.server.url}/{name}"})

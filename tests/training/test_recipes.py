@@ -1,7 +1,8 @@
 import pytest
+from helpers import tiny_model
 
 from radscribe.hub.cards import card_names
-from radscribe.training.optimization import rate_factor
+from radscribe.training.optimization import build_optimizer, rate_factor
 from radscribe.training.recipe_files import RECIPES, load_recipe, recipe_yaml
 
 
@@ -31,7 +32,7 @@ def test_a_recipe_extends_another_and_overrides_win(tmp_path):
     training = recipe.training
     assert (training.epochs, training.batch_size, training.learning_rate, training.patience) == (7, 2, 3e-4, 3)
     assert (training.mixed_precision, recipe.model.tower) == ("no", None)
-    assert recipe.model.config == {"regional_attention": "off"}
+    assert recipe.model.config == {"regional_attention": "off", "regional_temperature": 32}
 
 
 @pytest.mark.parametrize(
@@ -69,3 +70,12 @@ def test_a_broken_recipe_file_is_named(tmp_path, text, message):
 def test_the_papers_rate_falls_by_a_fifth_each_epoch():
     settings = load_recipe("adcnet-iu").training
     assert [rate_factor(step, 10, settings) for step in (0, 9, 10, 25)] == pytest.approx([1, 1, 0.8, 0.64])
+
+
+@pytest.mark.parametrize(("changes", "expected"), [({}, 1e-4), ({"encoder_learning_rate": "3e-4"}, 3e-4)])
+def test_the_tower_the_encoder_and_the_decoder_have_their_own_rates(changes, expected):
+    model = tiny_model("adcnet")
+    groups = build_optimizer(model, load_recipe("adcnet-iu", changes).training).param_groups
+    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    parts = model.encoder.tower, model.encoder.projection, model.decoder
+    assert [{rates[each] for each in part.parameters()} for part in parts] == [{5e-5}, {expected}, {1e-4}]

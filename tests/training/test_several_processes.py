@@ -1,15 +1,12 @@
 """Two CPU processes under `accelerate launch`."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
 
 import pytest
 import torch
-from helpers import RESNET, ROOT, epochs_of, tiny_recipe, train_command
-from in_two_processes import keep_first_gradients
+from helpers import RESNET, TOWERS, epochs_of, tiny_recipe, train_command
+from in_two_processes import keep_first_gradients, launch
 from safetensors.torch import load_file
 from transformers import AutoModel
 
@@ -17,33 +14,6 @@ from radscribe.cli import main
 from radscribe.training.stepping import Stepper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the launch line names Linux's loopback interface")
-
-
-def launch(config, *arguments, machines=1):
-    """Two processes in all. Returns what they printed, and their messages."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        "--config_file",
-        ROOT / "src/training/launch" / config,
-    ]
-    command += f"--num_processes 2 --mixed_precision no --main_process_ip 127.0.0.1 --main_process_port {port}".split()
-    variables = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    script = [ROOT / "tests/support/in_two_processes.py", *arguments]
-    others = [
-        subprocess.Popen([*command, f"--machine_rank={rank}", *script], env=variables) for rank in range(1, machines)
-    ]
-    try:
-        done = subprocess.run([*command, *script], env=variables, capture_output=True, text=True, timeout=240)
-        assert done.returncode == 0 and not any(other.wait(60) for other in others), done.stderr[-4000:]
-    finally:
-        for other in others:
-            other.kill()
-    return done.stdout, done.stderr
 
 
 def test_two_processes_equal_one(kind, drawn_data, tmp_path, monkeypatch):
@@ -91,3 +61,17 @@ def test_a_fault_in_one_process_stops_both_and_keeps_the_best_model(drawn_data, 
         "step-00000006" in caplog.text and "from 2 to 1, so training goes on from the start of epoch 2" in caplog.text
     )
     assert [epoch["step"] for epoch in epochs_of(tmp_path / "run-sigterm")] == [4, 8]
+
+
+def test_every_family_of_tower_trains_and_a_crash_in_one_process_ends_the_job(drawn_data, tmp_path):
+    commands = []
+    for name, tower in TOWERS.items():
+        recipe, folder = tiny_recipe("swin_bart"), tmp_path / name
+        recipe["model"]["config"]["vision_config"] = tower
+        recipe["data"] |= {"max_train_studies": 4, "max_validation_studies": 2}
+        folder.mkdir()
+        commands.append(train_command("swin_bart", drawn_data["swin_bart"], folder, recipe, epochs=1, batch_size=2)[1:])
+    crashing = train_command("swin_bart", drawn_data["swin_bart"], tmp_path)[1:]
+    _, messages = launch("one-machine.yaml", "towers", json.dumps(commands), *crashing, status=1)
+    assert [epochs_of(tmp_path / name / "run")[0]["step"] for name in TOWERS] == [2] * len(TOWERS)
+    assert "RuntimeError: CUDA out of memory" in messages and AutoModel.from_pretrained(tmp_path / "run")

@@ -94,7 +94,7 @@ def test_cached_features_are_computed_once_and_never_stale(kind, drawn_data, tmp
     torch.manual_seed(0)
     AutoModel.from_config(AutoConfig.for_model(**DINO)).save_pretrained(tmp_path / "tower")
     computed, compute = [], feature_cache._compute
-    monkeypatch.setattr(feature_cache, "_compute", lambda paths, *rest: (computed.append(paths), compute(paths, *rest)))
+    monkeypatch.setattr(feature_cache, "_compute", lambda paths, *rest: computed.append(paths) or compute(paths, *rest))
 
     def losses(name, cache):
         recipe = tiny_recipe(kind)
@@ -108,7 +108,7 @@ def test_cached_features_are_computed_once_and_never_stale(kind, drawn_data, tmp
     assert len(computed) == 2  # train and validation
     draw(True, True, seed=5).save(computed[0][0])
     losses("edited", True)
-    assert computed[2:] == computed[:1]
+    assert computed[2:] == [computed[0][:1]]
 
 
 def test_the_test_split_is_never_read_and_bad_images_are_named(drawn_data, tmp_path, caplog):

@@ -1,8 +1,9 @@
-"""The add-ons that a recipe can switch on. docs/findings.md describes them."""
+"""The add-ons that a recipe can switch on. docs/findings.md and docs/models.md describe them."""
 
 from radscribe.training.add_ons import AddOn
 from radscribe.training.recipe import Recipe
 
+from .donor_map import MappedTransplant
 from .finding_edits import FindingEdits
 from .label_head_fit import LabelHeadFit
 from .self_critical import SelfCriticalTraining
@@ -10,6 +11,8 @@ from .self_critical import SelfCriticalTraining
 
 def add_ons_of(recipe: Recipe) -> list[AddOn]:
     add_ons: list[AddOn] = []
+    if donor := recipe.model.mapped_donor:
+        add_ons.append(MappedTransplant(donor))
     if recipe.data.finding_edits:
         add_ons.append(FindingEdits(recipe.data.finding_edits, many_from_epoch=recipe.training.epochs))
     if recipe.training.fit_label_head:

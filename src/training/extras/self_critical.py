@@ -76,6 +76,7 @@ class SelfCritical:
         # Sampling from NaN would stop this process alone. The loss shows it, and stops them all.
         options |= {"temperature": self.settings.temperature, "remove_invalid_values": True}
         drawn, labels = self.model.generate(**inputs, **options)[:, 1:], labels[:, :length]
+        torch.clear_autocast_cache()  # on torch 2.9 it would hand out `generate`'s weights, which carry no gradient
         texts = iter(self.processor.batch_decode(drawn))
         studies = zip(batch["studies"].tolist(), told, strict=True)
         earned = torch.tensor([[self.rewards(s, next(texts), f) for _ in range(count)] for s, f in studies]).to(

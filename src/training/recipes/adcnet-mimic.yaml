@@ -5,5 +5,7 @@ card: adcnet-mimic
 data:
   dataset: mimic_cxr
   max_views: 1
+images:
+  equalize: true  # as MIMIC-CXR-JPG's images are
 text:
   max_tokens: 100

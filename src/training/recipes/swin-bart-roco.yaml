@@ -6,7 +6,10 @@ model:
   tower: timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k
   decoder: facebook/bart-base
   embeddings: microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext  # PubMedBERT's present name
+  transplant: mapped  # the paper's is raw, which stutters
   freeze_embeddings_epochs: 2  # not given in the paper
+  config:
+    regional_temperature: 32  # the root of the tower's width; the paper's is 1
 data:
   dataset: roco
 images:

@@ -5,17 +5,32 @@ import random
 
 import pytest
 import torch
-from helpers import CASES, DINO, FINDINGS, draw, epochs_of, tiny_recipe
+from helpers import (
+    CASES,
+    DINO,
+    FINDINGS,
+    draw,
+    epochs_of,
+    random_inputs,
+    random_targets,
+    report,
+    tiny_model,
+    tiny_processor,
+    tiny_recipe,
+)
 from transformers import AutoConfig, AutoModel
 
 import radscribe
 from radscribe.cli import main
+from radscribe.dataset_scripts import Study
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.findings import overrule
 from radscribe.processing import label_report
+from radscribe.training.batches import Batcher
 from radscribe.training.extras.finding_edits import FindingEditor
 from radscribe.training.extras.rewards import Rewards, finding_faults
+from radscribe.training.extras.self_critical import SelfCritical
 from radscribe.training.recipe import Recipe, SelfCriticalSection
 from radscribe.training.running import train
 
@@ -118,6 +133,17 @@ def test_the_self_critical_stage_raises_its_reward(kind, drawn_data, tmp_path):
     train(Recipe.model_validate(recipe), drawn_data[kind], tmp_path)
     first, *_, last = (epoch["train_losses"] for epoch in epochs_of(tmp_path)[1:])
     assert last["reward"] > first["reward"] + 0.15 and len(epochs_of(tmp_path)) == 6
+
+
+def test_sampling_under_autocast_leaves_every_weight_its_gradient():
+    model, processor = tiny_model("swin_bart"), tiny_processor("swin_bart")
+    data = Batcher([Study(str(number), text=report(*CASES[number])) for number in range(3)], processor)
+    stage = SelfCritical(model, data, SelfCriticalSection(extra_epochs=1, sample_tokens=6), 1e-4)
+    with torch.autocast("cpu", torch.bfloat16):
+        batch = random_inputs("swin_bart") | random_targets("swin_bart") | {"studies": torch.arange(3)}
+        loss = stage.total(stage.losses(model, batch))
+    loss.backward()
+    assert not [name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None]
 
 
 def test_the_self_critical_stage_resumes_exactly(frozen, drawn_data, tmp_path):

@@ -6,7 +6,7 @@ from helpers import epochs_of, tiny_recipe
 
 from radscribe.dataset_scripts import Study
 from radscribe.training.extras import like_studies
-from radscribe.training.extras.like_studies import ReferencePool
+from radscribe.training.extras.like_studies import ReferencePool, nearest_studies
 from radscribe.training.extras.rewards import Rewards
 from radscribe.training.recipe import Recipe, SelfCriticalSection
 from radscribe.training.running import train
@@ -33,7 +33,9 @@ def test_the_weight_goes_to_like_studies(two_kinds):
 def test_a_studys_weights_are_those_of_a_regression_without_it(two_kinds, most, monkeypatch):
     monkeypatch.setattr(like_studies, "_MOST_STUDIES", most)
     pool = ReferencePool(two_kinds)
-    members, rows = np.array(pool.members), pool.rows.double().numpy()
+    members, rows = np.array(pool.members), np.array([row.ravel() for row in two_kinds.features.values()], float)
+    rows = (rows - rows[members].mean(0)) / (rows[members].std(0, ddof=1) + 1e-6)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     assert len(members) == min(most, len(TEXTS))
     kernel = np.exp(like_studies._POOL_SHARPNESS * (rows @ rows.T - 1))
     for study in range(len(TEXTS)):
@@ -42,6 +44,16 @@ def test_a_studys_weights_are_those_of_a_regression_without_it(two_kinds, most, 
         solved = np.linalg.solve(penalised, kernel[others, study])
         assert weights[members != study] == pytest.approx(solved + (1 - solved.sum()) / len(others), abs=1e-5)
         assert weights.sum() == pytest.approx(1, abs=1e-5) and not weights[members == study].any()
+
+
+@pytest.mark.parametrize("most", [4000, 16])
+def test_neighbours_look_alike_and_come_from_a_sample_of_bounded_size(two_kinds, most, monkeypatch):
+    monkeypatch.setattr(like_studies, "_MOST_STUDIES", most)
+    monkeypatch.setattr(like_studies, "_STUDIES_AT_ONCE", 7)
+    nearest = nearest_studies(two_kinds, 3)
+    assert [own for own, *_ in nearest] == list(range(len(TEXTS)))
+    assert all(len(set(row)) == 4 and len({study % 2 for study in row}) == 1 for row in nearest)
+    assert len({study for _, *others in nearest for study in others}) <= most
 
 
 @pytest.mark.parametrize("reward", ["rouge1", "cider", "modality"])

@@ -1,0 +1,132 @@
+"""Short runs of the papers' recipes, at full size: python benchmarks/paper_recipes.py RUN DATA_DIR OUTPUT_DIR
+
+Each run trains (or resumes), is scored on the validation split, and is stored with its curves in
+results/paper-recipes/. The texts that it wrote stay in OUTPUT_DIR, beside their references.
+"""
+
+import argparse
+import json
+import math
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from radscribe import load_pipeline
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.modality import modality_of
+from radscribe.dataset_scripts.study import Study
+from radscribe.evaluation.clinical import CODED_FINDINGS, mesh_findings
+from radscribe.evaluation.label_head import auroc
+from radscribe.inference.precision import choose_dtype, default_device
+from radscribe.processing.finding_labeller import FINDINGS
+from radscribe.training import familiar_images
+from radscribe.training.health import stutters
+from radscribe.training.recipe_files import load_recipe
+from radscribe.training.run_folder import METRICS_FILE
+from radscribe.training.running import train
+
+STORED = Path(__file__).parent / "results" / "paper-recipes"
+_CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "2", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
+_CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
+_CAPTION |= {
+    "max_steps": "250",
+    "learning_rate": "5e-5",
+    "encoder_learning_rate": "2e-4",
+    "max_validation_studies": "8",
+}
+_OWN_EMBEDDINGS = {"embeddings": "null", "domain_tokens": "0", "freeze_embeddings_epochs": "0"}
+RUNS = {
+    "adcnet-iu": ("adcnet-iu", _CHEST),
+    "swin-bart-roco": ("swin-bart-roco", _CAPTION),
+    "swin-bart-own-embeddings": ("swin-bart-roco", _CAPTION | _OWN_EMBEDDINGS),
+}
+_WATCHING = {"trackers": "tensorboard", "log_steps": "1", "keep_checkpoints": "1", "num_workers": "0"}
+_BATCH_SIZE, _STEPS_PER_POINT, _RESAMPLES = 8, 10, 2000
+
+
+def curves(folder: Path) -> dict[str, Any]:
+    """The training losses, as means over ten steps, and each validation's scores."""
+    events = EventAccumulator(str(folder / "logs/radscribe"), {"scalars": 0}).Reload()
+    losses = {}
+    for tag in set(events.Tags()["scalars"]) & {"train/text", "train/anomaly", "train/contrastive"}:
+        values = [event.value for event in events.Scalars(tag)]
+        starts = range(0, len(values), _STEPS_PER_POINT)
+        losses[tag.removeprefix("train/")] = [round(fmean(values[at : at + _STEPS_PER_POINT]), 3) for at in starts]
+    epochs = map(json.loads, (folder / METRICS_FILE).read_text(encoding="utf-8").splitlines())
+    return {"training": losses, "validation": [{"step": each["step"], **each["validation"]} for each in epochs]}
+
+
+@torch.no_grad()
+def measure(folder: Path, studies: list[Study]) -> dict[str, Any]:
+    """The loss is over whole texts, so that tokenizers can be compared. Its control has the next study's images."""
+    pipeline = load_pipeline(folder, dtype=choose_dtype("auto", default_device()))
+    model, processor = pipeline.model, pipeline.processor
+    processor.max_text_length = 1024
+    texts, probabilities, nats, tokens = [], [], [], 0
+    for start in range(0, len(studies), _BATCH_SIZE):
+        batch = studies[start : start + _BATCH_SIZE]
+        encoding = model.get_encoder()(**processor(images=[list(study.images) for study in batch]).to(model.device))
+        texts += processor.batch_decode(model.generate(encoder_outputs=encoding))
+        probabilities += [pipeline.by_finding(encoding.finding_probabilities, row) for row in range(len(batch))]
+        pair = []
+        for shift in (0, 1):
+            targets = [studies[start + row - shift].text for row in range(len(batch))]
+            labels = processor(text_target=targets)["labels"].to(model.device)
+            logits = model(encoder_outputs=encoding, labels=labels).logits.float()
+            pair.append(torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none").sum(1))
+            tokens += 0 if shift else int((labels >= 0).sum())
+        nats += torch.stack(pair, 1).tolist()
+    references = [processor.clean_text(study.text) for study in studies]
+    lines = (json.dumps({"prediction": text, "reference": own}) for text, own in zip(texts, references, strict=True))
+    (folder / "validation-texts.jsonl").write_text("\n".join(lines), encoding="utf-8")
+
+    right, shuffled = np.array(nats)[:, 0], np.roll(np.array(nats)[:, 1], -1)
+    gains = np.random.default_rng(0).choice(shuffled - right, (_RESAMPLES, len(right))).sum(1) / tokens
+    scores = {
+        "studies": len(studies),
+        "text_loss": right.sum() / tokens,
+        "text_loss_shuffled": shuffled.sum() / tokens,
+        "gain_interval": np.quantile(gains, [0.025, 0.975]).tolist(),
+        "bits_per_character": right.sum() / math.log(2) / sum(map(len, references)),
+        "distinct_texts": len(set(texts)),
+        "stuttering": fmean(map(stutters, texts)),
+        "stuttering_references": fmean(map(stutters, references)),
+    }
+    if not model.config.capabilities.findings:
+        named = [(modality_of(text), modality_of(own)) for text, own in zip(texts, references, strict=True)]
+        return scores | {"modality_accuracy": fmean(said == true for said, true in named if true)}
+    coded = np.array([mesh_findings(study.details["mesh"]) for study in studies]) > 0
+    areas = {
+        name: float(auroc(np.array([row[name] for row in probabilities]), coded[:, FINDINGS.index(name)]))
+        for name in CODED_FINDINGS[:4]
+    }
+    return scores | {"mesh_auroc": areas, "mesh_auroc_4": fmean(areas.values())}
+
+
+def main(run: str, data_dir: Path, output_dir: Path) -> None:
+    name, changes = RUNS[run]
+    recipe = load_recipe(name, changes | _WATCHING)
+    # The statistics for the unfamiliar-image warning play no part in learning, and on a CPU take as long as the run.
+    familiar_images._IMAGES = {"train": 16, "validation": 8}
+    best = train(recipe, data_dir, output_dir, resume=True)
+    assert best is not None
+    (studies,) = load_studies(recipe.data.dataset, data_dir, recipe.data, ["validation"])
+    scores = measure(output_dir, [study.with_first_views(recipe.data.max_views) for study in studies])
+    facts = json.loads((output_dir / "training.json").read_text(encoding="utf-8"))
+    stored = {"recipe": name, "changes": changes, "best_step": best["step"], "scores": scores}
+    stored |= {key: facts[key] for key in ("train_studies", "device", "mixed_precision", "versions")}
+    STORED.mkdir(exist_ok=True)
+    (STORED / f"{run}.json").write_text(json.dumps(stored | {"curves": curves(output_dir)}) + "\n", encoding="utf-8")
+    print(json.dumps(scores, indent=1))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", choices=RUNS)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("output_dir", type=Path)
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,72 @@
+"""The mapped transplant."""
+
+import pytest
+import torch
+from helpers import CASES, report
+from safetensors.torch import load_file
+from tokenizers.pre_tokenizers import ByteLevel
+from torch.testing import assert_close
+from transformers import AutoTokenizer, BartTokenizer
+
+from radscribe.dataset_scripts import Study
+from radscribe.inference.pretrained import fetch_model
+from radscribe.training.assembly import assemble
+from radscribe.training.extras.donor_map import DonorMap
+from radscribe.training.recipe import Recipe
+from radscribe.training.running import train
+
+
+@pytest.fixture
+def recipe(transplant_recipe, tmp_path):
+    """BART's tokenizer spells letter by letter."""
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
+    BartTokenizer({token: index for index, token in enumerate(tokens)}, []).save_pretrained(tmp_path / "bart")
+    bart = fetch_model(tmp_path / "bart")
+    bart.resize_token_embeddings(len(tokens), mean_resizing=False)
+    bart.save_pretrained(tmp_path / "bart")
+    transplant_recipe["model"] |= {"transplant": "mapped", "freeze_embeddings_epochs": 9}
+    return transplant_recipe
+
+
+@pytest.mark.parametrize(
+    ("token", "spelling"),
+    [("ct", " CT"), (".", "."), ("effusion", " effusion"), ("eff", " eff"), ("##usion", "usion"), ("[SEP]", "</s>")],
+)
+def test_a_token_starts_among_its_pieces_in_barts_table(recipe, tmp_path, token, spelling):
+    model, processor = assemble(Recipe.model_validate(recipe), [Study("1", text=report(*case)) for case in CASES])
+    pieces = AutoTokenizer.from_pretrained(tmp_path / "bart").encode(spelling, add_special_tokens=False)
+    source = fetch_model(tmp_path / "bart").get_input_embeddings().weight
+    rows, found = (
+        source[pieces] - source.mean(0),
+        model.lm_head.weight[processor.tokenizer.convert_tokens_to_ids(token)],
+    )
+    direction = 2 * rows[0] + rows[1:].sum(0)
+    assert_close(found - source.mean(0), direction / direction.norm() * rows.norm(dim=1).mean())
+
+
+def test_adding_each_step_to_the_table_equals_keeping_the_map():
+    torch.manual_seed(0)
+    start, vectors, wanted = torch.randn(9, 4), torch.randn(9, 6), torch.randn(9, 4)
+    kept, side = torch.zeros(6, 4, requires_grad=True), DonorMap(torch.nn.Parameter(start.clone()), vectors)
+    optimizer = torch.optim.Adam([kept, side.parameter], 0.05)
+    for _ in range(5):
+        optimizer.zero_grad()
+        side.table.grad = None
+        ((start + vectors @ kept - wanted).square().sum() + (side.table - wanted).square().sum()).backward()
+        side.after_backward()
+        optimizer.step()
+        side.after_step()
+    assert_close(side.table, start + vectors @ kept)
+    assert not torch.allclose(side.table, start)
+
+
+def test_the_donor_teaches_a_frozen_table_and_the_run_resumes_exactly(recipe, drawn_data, tmp_path):
+    def table(name, **training):
+        settings = Recipe.model_validate(recipe | {"training": recipe["training"] | training})
+        train(settings, drawn_data["swin_bart"], tmp_path / name, resume=True)
+        checkpoint = max((tmp_path / name / "checkpoints").iterdir())
+        return load_file(checkpoint / "model.safetensors")["decoder.embeddings.words.weight"]
+
+    early = table("broken", max_steps=2)
+    assert torch.equal(table("broken", max_steps=4), whole := table("whole", max_steps=4))
+    assert not torch.allclose(whole, early)
