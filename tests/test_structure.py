@@ -17,7 +17,7 @@ LAYERS = [
     {"inference"},
     {"evaluation"},
     {"hub"},
-    {"training", "app"},
+    {"training", "app", "serve"},
     {"cli"},
 ]
 LEVELS = {name: level for level, layer in enumerate(LAYERS) for name in layer}

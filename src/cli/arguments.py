@@ -62,6 +62,22 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(app, "max_upload_mb", type=positive, default=100, metavar="N", help="for each file (default: 100)")
     add_device_options(app)
 
+    serve = command("serve", "Answer HTTP requests, in the forms that Inference Endpoints use.", epilog=NOTICE)
+    serve.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    option(serve, "host", default="127.0.0.1", help="default: %(default)s")
+    option(serve, "port", type=int, default=8080, metavar="N", help="default: 8080; 0 takes a free one")
+    option(serve, "max_upload_mb", type=positive, default=100, metavar="N", help="for each request (default: 100)")
+    option(serve, "max_queue", type=positive, default=32, metavar="N", help="requests in hand at once (default: 32)")
+    add_running_options(serve)
+
+    doctor = command(
+        "doctor",
+        "Check that this machine can train a recipe. It needs no data, and downloads nothing.",
+        epilog="Any recipe key is an option too, such as --batch_size 32.",
+    )
+    option(doctor, "recipe", default="adcnet-iu", metavar="NAME_OR_YAML", help="default: %(default)s")
+    option(doctor, "processes", type=positive, metavar="N", help="default: one for each GPU, or one")
+
     train = command(
         "train",
         "Train a model from a recipe.",
@@ -146,7 +162,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     export = command("export", "Write a complete Hub folder, which loads without radscribe.")
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
-    option(export, "space", action="store_true", help="write a Gradio Space's folder, with the model inside")
+    around = export.add_mutually_exclusive_group()
+    option(around, "space", action="store_true", help="write a Gradio Space's folder, with the model inside")
+    option(around, "container", action="store_true", help="write a Dockerfile that serves it, with the model beside")
 
     upgrade = command("upgrade", "Refresh the code in a model folder, and leave its weights as they are.")
     upgrade.add_argument("folder", metavar="DIR", type=Path, help="a model folder that an earlier release wrote")
@@ -158,7 +176,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add_publishing_options(publish)
 
     overrides: dict[str, str] = {}
-    if argv and argv[0] in ("train", "sweep"):
+    if argv and argv[0] in ("train", "sweep", "doctor"):
         argv, overrides = _take_overrides(commands.choices[argv[0]], argv)
     arguments, rest = parser.parse_known_args(argv, argparse.Namespace(overrides=overrides))
     if arguments.command == "train" and arguments.push_to_hub is None and not rest:

@@ -1,4 +1,5 @@
-"""The request handler for Inference Endpoints. This file is copied into each model folder, and needs no radscribe.
+"""A request handler in the form of Inference Endpoints. This file is copied into each model folder, and needs no
+radscribe.
 
 For research only: a qualified person must check every output against the image.
 """
@@ -20,18 +21,24 @@ class EndpointHandler:
         self.pipeline = pipeline("radiology-report", model=path or ".", trust_remote_code=True)
 
     def __call__(self, request: dict[str, Any]) -> list[dict[str, Any]]:
-        """Write the text for one study.
-
-        Args:
-            request: `inputs` is an image or DICOM file, as bytes or in base64, or a list of those as the study's
-                views. `parameters` may hold `findings`, `num_beams` and `max_new_tokens`.
-        """
-        inputs = request.get("inputs")
-        views = inputs if isinstance(inputs, list) else [inputs]
-        if len(views) > _MOST_VIEWS:
-            raise ValueError(f"a study may have up to {_MOST_VIEWS} views")
-        (results,) = self.pipeline([list(map(_content, views))], **_checked(request.get("parameters") or {}))
+        """Write the text for one study. `read_request` describes the request."""
+        views, parameters = read_request(request)
+        (results,) = self.pipeline([views], **parameters)
         return list(results)
+
+
+def read_request(request: dict[str, Any]) -> tuple[list[bytes | Image.Image], dict[str, Any]]:
+    """A study's views, and the pipeline's keywords.
+
+    Args:
+        request: `inputs` is an image or DICOM file, as bytes or in base64, or a list of those as the study's
+            views. `parameters` may hold `findings`, `num_beams` and `max_new_tokens`.
+    """
+    inputs = request.get("inputs")
+    views = inputs if isinstance(inputs, list) else [inputs]
+    if len(views) > _MOST_VIEWS:
+        raise ValueError(f"a study may have up to {_MOST_VIEWS} views")
+    return list(map(_content, views)), _checked(request.get("parameters") or {})
 
 
 def _content(view: Any) -> bytes | Image.Image:
@@ -46,10 +53,17 @@ def _content(view: Any) -> bytes | Image.Image:
     raise ValueError("inputs must hold the file's content, as bytes or in base64. Paths and URLs are refused")
 
 
-def _checked(parameters: dict[str, Any]) -> dict[str, Any]:
+def _checked(parameters: Any) -> dict[str, Any]:
+    if not isinstance(parameters, dict):
+        raise ValueError("parameters must map names to values")
     for name, value in parameters.items():
         if name not in ("findings", *_LIMITS):
             raise ValueError(f"no parameter {name!r}; there are: findings, {', '.join(_LIMITS)}")
         if name in _LIMITS and not (isinstance(value, int) and 1 <= value <= _LIMITS[name]):
             raise ValueError(f"{name} must be a whole number from 1 to {_LIMITS[name]}")
-    return parameters
+    if (findings := parameters.get("findings")) is None:
+        return parameters
+    own = findings[0] if isinstance(findings, list) and len(findings) == 1 else findings
+    if not (isinstance(own, dict) and all(value in (True, False, None) for value in own.values())):
+        raise ValueError('findings must map names to true or false, as in {"Cardiomegaly": true}')
+    return parameters | {"findings": own}

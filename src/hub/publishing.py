@@ -54,20 +54,17 @@ class Destination:
 def publish(model: str, destination: Destination, space: bool = False) -> str:
     """Upload a starter, a folder or a Hub model, and return the repository's address.
 
-    With `space`, the app goes up as a Space of the same name. It holds the weights too, so the same rules apply.
+    With `space`, the app goes up as a Space of the same name. It holds the weights too, so the same rules apply. The
+    model goes first, and stays if the Hub refuses the Space.
     """
-    trained_on, api = read_config(model).get("trained_on", []), HfApi()
+    trained_on = read_config(model).get("trained_on", [])
     destination = open_repository(destination, trained_on)
     repo = destination.repo_id
+    address = f"{HfApi().endpoint}/{repo}"
     with tempfile.TemporaryDirectory() as scratch:
         pipeline = export_model(model, folder := Path(scratch, "model"))
         if space:
-            write_space(str(folder), space_folder := Path(scratch, "space"), repo)
-            open_repository(destination, trained_on, "space")
-            files = {
-                file.relative_to(space_folder).as_posix(): file for file in space_folder.rglob("*") if file.is_file()
-            }
-            _commit(repo, "space", files, ("radscribe/", "model/"))
+            write_space(str(folder), Path(scratch, "space"), repo)
         examples = {}
         for number, path in enumerate(destination.examples, start=1):
             image, name = read_image(path), f"example-{number}.png"
@@ -75,10 +72,28 @@ def publish(model: str, destination: Destination, space: bool = False) -> str:
             image.info.clear()
             image.save(folder / name)
             examples[name] = pipeline(folder / name)[0]["generated_text"]
-        _upload(folder, repo, examples, space)
-    for kind in ("model", "space")[: 1 + space] if destination.public else ():
-        _ask(repo, partial(api.update_repo_settings, repo, private=False, repo_type=kind))
-    return f"{api.endpoint}/{repo}"
+        _upload(folder, repo, examples)
+        _show_if_public(destination, "model")
+        if space:
+            try:
+                _upload_space(Path(scratch, "space"), destination, trained_on)
+            except (HubError, ValueError) as error:
+                raise HubError(f"the model is published at {address}, but its Space is not: {error}") from error
+            _commit(repo, None, {CARD_FILE: _card(folder, repo, examples, has_space=True)}, ())
+    return address
+
+
+def _upload_space(folder: Path, destination: Destination, trained_on: Sequence[str]) -> None:
+    open_repository(destination, trained_on, "space")
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    _commit(destination.repo_id, "space", files, ("radscribe/", "model/"))
+    _show_if_public(destination, "space")
+
+
+def _show_if_public(destination: Destination, kind: str) -> None:
+    if destination.public:
+        repo = destination.repo_id
+        _ask(repo, partial(HfApi().update_repo_settings, repo, private=False, repo_type=kind))
 
 
 def open_repository(destination: Destination, trained_on: Sequence[str], kind: str | None = None) -> Destination:
@@ -101,7 +116,7 @@ def open_repository(destination: Destination, trained_on: Sequence[str], kind: s
     try:
         _ask(repo, lambda: api.create_repo(repo, private=True, repo_type=kind, space_sdk=kind and "gradio"))
     except HubError as refusal:
-        if refusal.status not in (403, 409):  # it may exist, and be writable for someone who cannot create one
+        if refusal.status not in (402, 403, 409):  # it may exist, and be writable for someone who cannot create one
             raise
         _check_existing(api, repo, kind, destination.public, refusal)
     return replace(destination, repo_id=repo)
@@ -111,7 +126,7 @@ def _check_existing(api: HfApi, repo: str, kind: str | None, may_be_public: bool
     try:
         _ask(repo, lambda: api.auth_check(repo, repo_type=kind, write=True))
     except HubError as refusal:
-        if not_created.status == 403:
+        if not_created.status != 409:
             raise not_created from None
         if refusal.status != 404:  # a Hub of one's own may lack this check
             raise
@@ -119,11 +134,15 @@ def _check_existing(api: HfApi, repo: str, kind: str | None, may_be_public: bool
         raise ValueError(f"{repo}: the repository is public; pass --public to upload to it")
 
 
-def _upload(folder: Path, repo: str, examples: dict[str, str], has_space: bool = False) -> None:
+def _upload(folder: Path, repo: str, examples: dict[str, str]) -> None:
     """`examples` are file names and their text."""
-    card = for_repository((folder / CARD_FILE).read_text(encoding="utf-8"), repo, HfApi().endpoint, examples, has_space)
     files = {file.name: file for file in model_files(folder)} | {name: folder / name for name in examples}
-    _commit(repo, None, {**files, CARD_FILE: card.encode()}, ("example-", "evaluations.", "model-0"))
+    _commit(repo, None, {**files, CARD_FILE: _card(folder, repo, examples)}, ("example-", "evaluations.", "model-0"))
+
+
+def _card(folder: Path, repo: str, examples: dict[str, str], has_space: bool = False) -> bytes:
+    text = (folder / CARD_FILE).read_text(encoding="utf-8")
+    return for_repository(text, repo, HfApi().endpoint, examples, has_space).encode()
 
 
 def _commit(repo: str, kind: str | None, files: Mapping[str, Path | bytes], own_names: tuple[str, ...]) -> None:
@@ -157,8 +176,10 @@ def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
                 pause = pauses.pop(0)
                 time.sleep(min(int(asked), 60) if asked.isdecimal() else pause)
                 continue
-            causes = {401: "the token is not valid", 403: "the token may not write here", 429: "too many requests"}
-            cause = causes.get(status or 0) or (str(error).strip() or type(error).__name__).splitlines()[0]
+            told = getattr(error, "server_message", None) or getattr(error.__cause__, "server_message", None)
+            cause = " ".join(told.split()) if told else (str(error).strip() or type(error).__name__).splitlines()[0]
+            if status == 401:
+                cause = f"the token is not valid ({cause})"
             raise HubError(
                 f"{repo}: the Hub answered {status}: {cause}" if status else f"{repo}: {cause}", status
             ) from error

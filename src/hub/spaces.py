@@ -1,8 +1,5 @@
 """A Gradio Space that runs the workbench. It carries the model and radscribe's code, since neither can be fetched."""
 
-import importlib
-import re
-import shutil
 from importlib import metadata
 from pathlib import Path
 
@@ -11,10 +8,9 @@ from huggingface_hub import SpaceCardData
 from radscribe.folders import CARD_FILE, require_unused, writing
 from radscribe.processing.safety import NOTICE
 
+from .bundles import copy_code, requirements
 from .export import export_model
 
-_PACKAGES = ("", "app", "dataset_scripts", "evaluation", "inference", "modeling", "processing", "runtime", "starters")
-_EXTRAS = ("app", "demo", "dicom")
 _APP = """from pathlib import Path
 
 from radscribe import load_pipeline
@@ -33,11 +29,7 @@ def write_space(model: str, folder: Path, name: str) -> None:
         raise OSError("a Space needs radscribe's `app` extra: pip install gradio") from None
     export_model(model, folder / "model")
     with writing(folder):
-        for package in _PACKAGES:
-            source = Path(importlib.import_module(f"radscribe.{package}".rstrip(".")).__file__ or "").parent
-            (target := folder / "radscribe" / package).mkdir(parents=True, exist_ok=True)
-            for file in source.glob("*.py"):
-                shutil.copyfile(file, target / file.name)
+        copy_code(folder, ["app"])
         settings = SpaceCardData(
             title=name.rpartition("/")[2],
             sdk="gradio",
@@ -48,13 +40,7 @@ def write_space(model: str, folder: Path, name: str) -> None:
         )
         card = f"---\n{settings.to_yaml()}\n---\n\n{NOTICE}\n\n"
         card += "[The model's card](model/README.md) has its licence and limits.\n"
-        files = {"app.py": _APP.format(name=name), "requirements.txt": _requirements(), CARD_FILE: card}
+        needs = "".join(f"{need}\n" for need in requirements(["app", "demo", "dicom"]))
+        files = {"app.py": _APP.format(name=name), "requirements.txt": needs, CARD_FILE: card}
         for file_name, text in files.items():
             (folder / file_name).write_text(text, encoding="utf-8")
-
-
-def _requirements() -> str:
-    entries = (entry.partition(";") for entry in metadata.requires("radscribe") or [])
-    return "".join(
-        f"{need.strip()}\n" for need, _, when in entries if not when or re.search(f'"({"|".join(_EXTRAS)})"', when)
-    )

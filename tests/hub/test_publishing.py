@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import invented_mimic
@@ -10,6 +11,7 @@ import pytest
 import yaml
 from helpers import RESNET, ROOT, SIZES, draw, encoded, report, run_python, train_command
 from huggingface_hub import ModelCard
+from in_two_processes import launch
 from stand_in_hub import READ_TOKEN, TOKEN
 
 import radscribe
@@ -21,17 +23,20 @@ def card_of(repo):
     return ModelCard(repo["files"]["README.md"].decode())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the launch line names Linux's loopback interface")
 def test_adcnet_mimic_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys):
     invented_mimic.write_jpg_release(tmp_path / "jpg", count=36)
     invented_mimic.write_reports(tmp_path / "reports.zip", count=36)
     small = {"tower": None, "model.config": SIZES | {"vision_config": RESNET}, "resize_to": 36, "crop_size": 32}
     small |= {"epochs": 3, "learning_rate": 0.01, "batch_size": 4, "best_by": "text_loss"}
-    command = "train --recipe adcnet-mimic --data_dir jpg --reports reports.zip --output_dir run --example image.dcm"
+    command = "--recipe adcnet-mimic --data_dir jpg --reports reports.zip --output_dir run --example image.dcm"
     command += " --push_to_hub --hub_model_id org/adcnet-mimic"
-    assert main([*command.split(), *(f"--{key}={json.dumps(value)}" for key, value in small.items())]) == 0
+    launch("one-machine.yaml", "plain", *command.split(), *(f"--{k}={json.dumps(v)}" for k, v in small.items()))
 
     repo, text = hub.repos["org/adcnet-mimic"], radscribe.load_pipeline("./run")("image.png")[0]["generated_text"]
     assert repo["private"] and repo["commits"] >= 2 and text
+    assert json.loads(repo["files"]["training.json"])["world_size"] == 2
+    assert json.loads(repo["files"]["processor_config.json"])["image_processor"]["equalize"]
     assert {name for name in repo["files"] if not name.endswith(".py")} == {
         *("README.md", "config.json", "generation_config.json", "model.safetensors", "processor_config.json"),
         *("tokenizer.json", "tokenizer_config.json", "recipe.yaml", "training.json", "requirements.txt"),
@@ -91,7 +96,7 @@ def test_test_scores_reach_the_card_and_an_authors_words_stay(hub, trained, draw
     [
         ("hf_wrong", "org/a", "the Hub answered 401: the token is not valid"),
         (READ_TOKEN, "org/a", "can only read"),
-        (TOKEN, "closed/a", "the Hub answered 403"),
+        (TOKEN, "closed/a", "the Hub answered 403: no rights"),
         (TOKEN, "org/public", "the repository is public; pass --public"),
         (TOKEN, "org/a b", "Repo id must"),
     ],
@@ -130,6 +135,20 @@ def test_a_space_goes_up_beside_its_model(hub, trained):
     assert (
         card_of(space).data.sdk == "gradio" and "gradio" in needs and "radscribe" not in needs and "pytest" not in needs
     )
+
+
+def test_the_model_survives_a_space_that_the_hub_refuses(hub, trained, capsys):
+    assert main(["publish", str(trained["adcnet"]), "free/chest", "--space", "--public"]) == 1
+    repo, message = hub.repos["free/chest"], capsys.readouterr().err
+    assert "model.safetensors" in repo["files"] and not repo["private"] and "Space" not in card_of(repo).text
+    assert f"published at {hub.url}/free/chest" in message and "402: Spaces need a subscription" in message
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refusal_shows_the_hubs_own_words(hub, trained, capsys, status):
+    hub.failures["commit"] = [status]
+    assert main(["publish", str(trained["adcnet"]), "org/chest"]) == 1
+    assert f"org/chest: the Hub answered {status}: as planned\n" in capsys.readouterr().err
 
 
 def test_the_handler_takes_content_and_refuses_paths_and_urls(kind, trained, hub):

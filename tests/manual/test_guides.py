@@ -56,9 +56,9 @@ def python(tmp_path, monkeypatch, capsys):
 
 def test_the_tutorial(python, request):
     draw(True, False).save("frontal.png")
-    for number in range(40):
+    for number in range(50):
         draw(*CASES[number % 4], seed=number).save(f"{number}.png")
-    rows = [[n, f"{n}.png", report(*CASES[n % 4]), f"p{n}"] for n in range(40)]
+    rows = [[n, f"{n}.png", report(*CASES[n % 4]), f"p{n}"] for n in range(50)]
     write_csv(Path("studies.csv"), [blocks("tutorial.md", "text")[0][1].splitlines()[0].split(","), *rows])
     *steps, publishing = commands("tutorial.md")
     for program, *words in steps:
