@@ -5,17 +5,28 @@ Open-i's NLMCXR_reports.tgz that has findings or an impression.
 """
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 
-import numpy as np
-
+from radscribe.dataset_scripts import Study
 from radscribe.dataset_scripts.annotation import read_annotation
 from radscribe.dataset_scripts.iu_xray import read_open_i
-from radscribe.evaluation.clinical import CODED_FINDINGS, clinical_statistics, mesh_findings, presence
-from radscribe.evaluation.labellers import from_function
+from radscribe.evaluation.judges import ReportJudge
+from radscribe.evaluation.labellers import from_vocabulary
+from radscribe.evaluation.mesh_coding import MESH_ENTRIES
 from radscribe.evaluation.rendering import format_table
-from radscribe.evaluation.statistics import bootstrap_weights, interval, replicate
+from radscribe.evaluation.statistics import Replicates, bootstrap_weights, interval, replicate
+from radscribe.processing import Vocabulary, read_report
+
+SCORES = {
+    "precision": "mesh_finding_precision",
+    "recall": "mesh_finding_recall",
+    "F1, 26 findings": "mesh_finding_f1",
+    "F1, CheXpert's ten": "mesh_micro_f1_10",
+    "side stated": "mesh_side_stated",
+    "side right": "mesh_side_right",
+}
 
 
 def read_reports(archive: Path) -> dict[str, tuple[str, list[str]]]:
@@ -28,10 +39,18 @@ def read_reports(archive: Path) -> dict[str, tuple[str, list[str]]]:
     }
 
 
+def agreement(reports: dict[str, tuple[str, list[str]]], uncertain: str) -> Replicates:
+    """Each report is scored as if a model had written it."""
+    cases = [Study(name, text=text, details={"mesh": mesh}).with_result(text) for name, (text, mesh) in reports.items()]
+    judge = ReportJudge(cases, from_vocabulary(Vocabulary()), uncertain)
+    return replicate(judge([case.text for case in cases]), bootstrap_weights(list(reports)))
+
+
 def main(folder: Path) -> None:
     reports = read_reports(folder / "NLMCXR_reports.tgz")
-    start, labeller = time.perf_counter(), from_function()
-    labels = {name: labeller.label(text) or {} for name, (text, _) in reports.items()}
+    start = time.perf_counter()
+    for text, _ in reports.values():
+        read_report(text)
     print(f"{len(reports) / (time.perf_counter() - start):.0f} reports a second\n")
 
     splits = {
@@ -40,25 +59,21 @@ def main(folder: Path) -> None:
     }
     parts = {
         "training": reports.keys() & splits["train"],
+        "validation and test": reports.keys() & (splits["validation"] | splits["test"]),
         "held out": reports.keys() - splits["train"],
-        "held out: validation and test": reports.keys() & (splits["validation"] | splits["test"]),
     }
-    overall, by_finding = [["reports", "number", "uncertain counts as", "precision", "recall", "micro-F1"]], {}
-    for part, members in parts.items():
-        names = sorted(members)
-        truth = np.stack([mesh_findings(reports[name][1]) for name in names])
-        for policy in ("present", "absent"):
-            rows = clinical_statistics("mesh", presence([labels[name] for name in names], policy), truth)
-            scores = by_finding[part, policy] = replicate({"mesh": rows}, bootstrap_weights(names))
-            cells = [f"{scores[f'mesh_micro_{measure}_10'][0]:.3f}" for measure in ("precision", "recall", "f1")]
-            cells[-1] += " [{:.3f}, {:.3f}]".format(*interval(scores["mesh_micro_f1_10"]) or ())
-            overall.append([part, str(len(names)), policy, *cells])
+    overall, scored = [["reports", "number", "uncertain counts as", *SCORES]], {}
+    for (part, names), policy in itertools.product(parts.items(), ("present", "absent")):
+        scores = scored[part, policy] = agreement({name: reports[name] for name in sorted(names)}, policy)
+        cells = [f"{scores[name][0]:.3f}" for name in SCORES.values()]
+        cells[2] += " [{:.3f}, {:.3f}]".format(*interval(scores["mesh_finding_f1"]) or ())
+        overall.append([part, str(len(names)), policy, *cells])
     print(format_table(overall, "markdown"), end="\n\n")
 
     table = [["finding", "held-out cases", "F1, uncertain as present", "as absent"]]
-    for name in CODED_FINDINGS:
-        cells = [f"{by_finding['held out', policy][f'mesh/{name}/f1'][0]:.2f}" for policy in ("present", "absent")]
-        table.append([name, f"{by_finding['held out', 'present'][f'mesh/{name}/cases'][0]:.0f}", *cells])
+    for name in MESH_ENTRIES:
+        cells = [f"{scored['held out', policy][f'mesh/{name}/f1'][0]:.2f}" for policy in ("present", "absent")]
+        table.append([name, f"{scored['held out', 'present'][f'mesh/{name}/cases'][0]:.0f}", *cells])
     print(format_table(table, "markdown"))
 
 

@@ -1,15 +1,7 @@
-"""A figure's modality: from ROCOv2's concepts, or from a caption's words."""
+"""A figure's modality from ROCOv2's concepts, under the names that the reader of captions gives."""
 
-import re
 from collections.abc import Sequence
 
-_WORDS = {
-    "CT": r"ct|cect|hrct|cta|mdct|tomograph\w*",
-    "MRI": r"mr|mri|mra|mrcp|magnetic|weighted|flair",
-    "X-ray": r"radiograph\w*|x-rays?|cxr|roentgen\w*|orthopantomo\w*|panoramic",
-    "ultrasound": r"ultraso\w*|sonogra\w*|echocardio\w*|doppler|usg",
-    "angiography": r"angiogra\w*|arteriogra\w*|venogra\w*",
-}
 _CONCEPTS = {
     "C0040405": "CT",
     "C0024485": "MRI",
@@ -18,13 +10,6 @@ _CONCEPTS = {
     "C0002978": "angiography",
     "C0032743": "PET",
 }
-_PATTERNS = {name: re.compile(rf"\b(?:{words})\b", re.IGNORECASE) for name, words in _WORDS.items()}
-
-
-def modality_of(text: str) -> str | None:
-    """The modality whose words occur in `text`, if there is exactly one."""
-    named = [name for name, pattern in _PATTERNS.items() if pattern.search(text)]
-    return named[0] if len(named) == 1 else None
 
 
 def modality_of_concepts(concepts: Sequence[str]) -> str | None:

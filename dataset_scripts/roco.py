@@ -7,10 +7,12 @@ from pathlib import Path
 
 from pyarrow import parquet
 
+from radscribe.processing.claims import named_modality
+
 from .archives import archived_images, parquet_image, reading
 from .collection import Collection
 from .folders import Download, by_stem, images_below, stem
-from .modality import modality_of, modality_of_concepts
+from .modality import modality_of_concepts
 from .splits import SPELLINGS
 from .study import Study, View
 from .tables import iterate_table, read_text
@@ -70,7 +72,7 @@ def _add(collection: Collection, figure: _Figure, source: str, licence: str, all
     article = re.match(r"PMC\d+", source or figure.old_name)
     collection.knows_groups |= bool(article)
     details = {
-        "modality": modality_of_concepts(figure.checked_concepts) or modality_of(figure.caption),
+        "modality": modality_of_concepts(figure.checked_concepts) or named_modality(figure.caption),
         "concepts": list(dict.fromkeys(figure.checked_concepts + figure.concepts)),
         "licence": licence or None,
     }

@@ -42,6 +42,7 @@ class ADCNetConfig(RadscribeConfig):
         label_grid: Make the label head a linear probe of the tower's own features, averaged over the views and to
             this many regions a side. `None` is the paper's head, on the encoder's mean region.
         finding_names: The label set, in the order of every findings tensor.
+        device_findings: Those that are no disease, and so leave "No Finding" standing.
         finding_thresholds: The probability from which a finding counts as present (tau): one for all, or one each.
         finding_frequencies: Each finding's share of the training studies, which balances the label loss.
             `None` weighs present and absent alike.
@@ -73,6 +74,7 @@ class ADCNetConfig(RadscribeConfig):
     use_frfa: bool = True
     label_grid: int | None = None
     finding_names: list[str] = field(default_factory=lambda: list(CHEXPERT_FINDINGS))
+    device_findings: list[str] = field(default_factory=lambda: ["Support Devices"])
     finding_thresholds: float | list[float] = 0.8
     finding_frequencies: list[float] | None = None
     uncertain_policy: Literal["present", "absent", "ignore"] = "present"

@@ -50,7 +50,7 @@ def overrule(states: Tensor, supplied: Findings | None, config: ADCNetConfig) ->
     values = torch.full(states.shape, torch.nan) if supplied is None else _as_tensor(supplied, config, states.shape[0])
     values = values.to(states.device)
     states = torch.where(values.isnan(), states, values == 1)
-    pathologies = [place for place, name in enumerate(names) if name not in (NO_FINDING, "Support Devices")]
+    pathologies = [place for place, name in enumerate(names) if name not in (NO_FINDING, *config.device_findings)]
     if NO_FINDING in names and pathologies:
         own = names.index(NO_FINDING)
         states[:, own] = torch.where(values[:, own].isnan(), ~states[:, pathologies].any(1), states[:, own])

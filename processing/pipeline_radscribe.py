@@ -147,7 +147,8 @@ class RadiologyReportPipeline(Pipeline):
         if outputs["warnings"] is None:
             return result
         text, removed = remove_directives(text)
-        warnings = [*outputs["warnings"][study], *finding_warnings(text, self.states(outputs, study))]
+        disagreements = finding_warnings(text, self.states(outputs, study), self.processor.get_vocabulary())
+        warnings = [*outputs["warnings"][study], *disagreements]
         return result | {"generated_text": text, "warnings": warnings, "removed": removed, "notice": NOTICE}
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:

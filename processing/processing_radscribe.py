@@ -1,17 +1,20 @@
 """The processors: studies and text in, model inputs out, and generated ids back to prose."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
-from .finding_labeller import label_report
+from .claims import Claims, read_caption, read_report
+from .finding_labeller import Label, label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .pipeline_radscribe import RadiologyReportPipeline
 from .prose import to_prose
 from .text_cleaning import REDACTED, clean_caption, clean_report
+from .vocabulary import Vocabulary, vocabulary_of
 
 
 class RadscribeProcessor(ProcessorMixin):
@@ -20,6 +23,7 @@ class RadscribeProcessor(ProcessorMixin):
     Args:
         max_text_length: Target texts are cut to this many tokens, the end token included.
         casing: Spellings to restore in the output, such as `{"ct": "CT"}`.
+        vocabulary: The definition of the `Vocabulary` that reads the model's texts, if it is not the built-in one.
     """
 
     _auto_class = "AutoProcessor"
@@ -32,10 +36,23 @@ class RadscribeProcessor(ProcessorMixin):
         tokenizer: PreTrainedTokenizerBase,
         max_text_length: int = 128,
         casing: dict[str, str] | None = None,
+        vocabulary: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(image_processor, tokenizer)
         self.max_text_length = max_text_length
         self.casing = casing or {}
+        self.vocabulary = vocabulary_of(vocabulary).definition
+
+    def get_vocabulary(self) -> Vocabulary:
+        return vocabulary_of(self.vocabulary)
+
+    def read_report(self, text: str) -> Claims:
+        """A report's claims, by the model's own vocabulary."""
+        return read_report(text, self.get_vocabulary())
+
+    def read_caption(self, text: str) -> Claims:
+        """A caption's claims, by the model's own vocabulary."""
+        return read_caption(text, self.get_vocabulary())
 
     @staticmethod
     def clean_text(text: str) -> str:
@@ -119,11 +136,20 @@ class RadscribeProcessor(ProcessorMixin):
         return self.batch_decode(generated_outputs, skip_special_tokens, **kwargs)
 
 
+class _WithOwnVocabulary:
+    """`label_report` on the class, and on an instance the same with that instance's vocabulary."""
+
+    def __get__(
+        self, processor: RadscribeProcessor | None, owner: type | None = None
+    ) -> Callable[..., dict[str, Label]]:
+        return label_report if processor is None else partial(label_report, vocabulary=processor.get_vocabulary())
+
+
 class ADCNetProcessor(RadscribeProcessor):
     """Gives `pixel_values` (batch, views, 3, H, W) and `view_mask` (batch, views)."""
 
     clean_text = staticmethod(clean_report)
-    label_report = staticmethod(label_report)
+    label_report = _WithOwnVocabulary()
 
     def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
         present = [torch.ones(len(study), dtype=torch.bool) for study in studies]

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from .finding_labeller import PATHOLOGIES, label_report
+from .claims import read_report
+from .vocabulary import Vocabulary
 
 NOTICE = "For research only: a qualified person must check every output against the image."
 
@@ -31,10 +32,14 @@ def image_warnings(
                 yield f"{image} has the DICOM {_TAG_NAMES[keyword]} {stated}, which the model was not trained on."
 
 
-def finding_warnings(text: str, states: Mapping[str, bool]) -> Iterator[str]:
+def finding_warnings(text: str, states: Mapping[str, bool], vocabulary: Vocabulary) -> Iterator[str]:
     """`states` are the findings that the decoder was told of."""
-    labels = label_report(text)
-    stated = {name: labels[name].is_stated for name in states if name in PATHOLOGIES}
+    if not states:
+        return
+    if not (claims := read_report(text, vocabulary)).readable:
+        yield "The text was not checked against the findings, since the model's vocabulary cannot read it."
+        return
+    stated = {name: name in claims.stated for name in states if name in vocabulary.tracked}
     if missed := [name for name, is_stated in stated.items() if states[name] and not is_stated]:
         yield f"The text and the findings disagree. Flagged, but not in the text: {', '.join(missed)}."
     if unbacked := [name for name, is_stated in stated.items() if is_stated and not states[name]]:

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from radscribe.dataset_scripts.tables import read_table
-from radscribe.evaluation.run_files import PREDICTIONS_FILE, load_run
-from radscribe.processing.finding_labeller import PATHOLOGIES, label_report
+import numpy as np
+
+from radscribe.evaluation.rereading import reread
+from radscribe.evaluation.run_files import Run, load_run, read_run_cases
+from radscribe.processing.finding_labeller import FINDINGS, PATHOLOGIES
 from radscribe.processing.safety import NOTICE
 
 COLUMNS = ("id", "ROUGE-L", "missed", "invented", "prediction", "reference")
 ORDERS = ("Lowest ROUGE-L first", "Highest ROUGE-L first", "As in the split")
 FILTERS = ("All studies", "Missed findings", "Invented findings")
+
+_FINDING = "claim/finding/"
 
 
 @dataclass(frozen=True)
@@ -32,21 +36,27 @@ class Reviewed:
 
 
 def read_run(folder: Path) -> list[Reviewed]:
-    """Findings are read by radscribe's labeller, with uncertain as present. Captions have none."""
-    run, studies = load_run(folder), []
-    rows = read_table(folder / PREDICTIONS_FILE, ["id", "prediction", "reference"]).rows
-    if len(rows) != len(run.groups):
-        raise ValueError(f"{folder / PREDICTIONS_FILE}: it has {len(rows)} rows, and {len(run.groups)} were scored")
-    for row, (score,) in zip(rows, run.statistics["rougeL"].tolist(), strict=True):
-        texts = row["prediction"], row["reference"]
-        said, true = (_findings(text) if run.result["task"] == "report" else set() for text in texts)
+    """In the order of the predictions' file. Missed and invented findings are those that the run's scores counted."""
+    run = load_run(folder)
+    cases, findings = read_run_cases(run), _findings(run)
+    studies = {}
+    for row, (case, (score,)) in enumerate(zip(cases, run.statistics["rougeL"].tolist(), strict=True)):
+        said, true = ({name for name, counts in findings.items() if counts[row, column]} for column in (1, 2))
         missed, invented = (", ".join(sorted(names)) for names in (true - said, said - true))
-        studies.append(Reviewed(row["id"], round(score, 3), missed, invented, *texts, tuple(row.get("images") or ())))
-    return studies
+        texts = case.result.text, case.text
+        studies[case.details["place"]] = Reviewed(
+            case.id, round(score, 3), missed, invented, *texts, tuple(case.images)
+        )
+    return [studies[place] for place in sorted(studies)]
 
 
-def _findings(text: str) -> set[str]:
-    return {name for name, label in label_report(text).items() if name in PATHOLOGIES and label.is_stated}
+def _findings(run: Run) -> dict[str, np.ndarray]:
+    """For each finding, a row per study: hit, said and true. Label files in the first format have only CheXpert's."""
+    statistics = reread(run).statistics
+    if own := {f.removeprefix(_FINDING): rows for f, rows in statistics.items() if f.startswith(_FINDING)}:
+        return own
+    counts = statistics.get("clinical", np.zeros((len(run.groups), 3 * len(FINDINGS))))
+    return {name: counts[:, FINDINGS.index(name) :: len(FINDINGS)] for name in PATHOLOGIES}
 
 
 def choose(studies: Sequence[Reviewed], order: str, only: str) -> list[Reviewed]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from radscribe.evaluation import RunningOptions, evaluate_model
 from radscribe.evaluation.options import from_flags
+from radscribe.evaluation.plotting import plot_reliability
 from radscribe.hub.evaluations import add_to_own_card
 
 from .score import print_result, scoring_arguments
@@ -18,6 +19,8 @@ def run(arguments: argparse.Namespace) -> int:
     print_result(result, arguments.json)
     if arguments.split != "train" and not arguments.max_views:  # scored as the model would be used
         add_to_own_card(arguments.model, result)
+    if arguments.plot:
+        plot_reliability(result, arguments.plot)
     return 0
 
 

@@ -4,10 +4,14 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from radscribe.dataset_scripts.manifest import read_manifest
 from radscribe.dataset_scripts.study import Result, Study
+from radscribe.evaluation.rexrank import read_task, write_submission
 from radscribe.inference.image_files import find_studies, one_study
 from radscribe.inference.loading import capabilities_of, load_pipeline
 from radscribe.inference.precision import choose_device, choose_dtype
@@ -19,6 +23,8 @@ from .arguments import NOTICE
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.rexrank:
+        return _submit(arguments, *arguments.rexrank)
     if arguments.manifest:
         studies = read_manifest(arguments.manifest)
     elif arguments.study:
@@ -29,6 +35,25 @@ def run(arguments: argparse.Namespace) -> int:
     pipeline = load_for_running(arguments)
     print(NOTICE, file=sys.stderr)
     return print_studies(pipeline, studies, arguments.batch_size, arguments.json, not arguments.no_safety)
+
+
+def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Path) -> int:
+    """Write a ReXrank submission. What is done is written even if the run is interrupted."""
+    if output.exists() or not output.parent.is_dir():
+        raise OSError(f"{output}: choose a new file in a folder that exists")
+    capabilities, done = capabilities_of(arguments.model), []
+    entries, studies = read_task(task, images, bool(capabilities and capabilities.several_views))
+    described = describe_studies(load_for_running(arguments), studies, arguments.batch_size, not arguments.no_safety)
+    try:
+        for study in tqdm(described, "writing", len(studies), unit="study"):
+            if study.result.error:
+                tqdm.write(f"radscribe: error: {study.id}: {study.result.error}", file=sys.stderr)
+            else:
+                done.append(study)
+    finally:
+        if done:
+            write_submission(output, entries, done)
+    return int(len(done) < len(studies))
 
 
 def print_studies(

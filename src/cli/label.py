@@ -2,23 +2,57 @@
 
 import argparse
 import json
+import logging
+from collections.abc import Iterator
+from typing import Any
 
 from radscribe.dataset_scripts.tables import read_table, rows_by_id
 from radscribe.evaluation.case_files import text_cell
-from radscribe.processing import label_report
+from radscribe.inference.vocabularies import load_vocabulary
+from radscribe.processing import Vocabulary, read_caption, read_report
+from radscribe.processing.finding_labeller import labels_of
+from radscribe.processing.finding_rules import NO_FINDING
+from radscribe.processing.vocabulary import vocabulary_of
+
+_OF_CAPTIONS = ("modality", "plane", "region", "side")
+_OF_BOTH = ("comparison", "measurement")
+
+logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rows = rows_by_id(read_table(arguments.reports, ["id", "text"]))
-    for report_id, text in {key: text_cell(row, "text") for key, row in rows.items()}.items():
-        labels = label_report(text)
-        evidence = {name: label.evidence for name, label in labels.items() if label.evidence}
-        if arguments.json:
-            states = {name: label.state for name, label in labels.items()}
-            print(json.dumps({"id": report_id, "labels": states, "evidence": evidence}))
-            continue
-        print(report_id)
-        for name, label in labels.items():
-            if label.state is not None:
-                print(f"  {name:<28}{label.state:<11}{label.evidence}".rstrip())
+    vocabulary = load_vocabulary(arguments.vocabulary) if arguments.vocabulary else vocabulary_of()
+    rows, unreadable = rows_by_id(read_table(arguments.reports, ["id", "text"])), 0
+    for text_id, text in {key: text_cell(row, "text") for key, row in rows.items()}.items():
+        record = _record(text, vocabulary, arguments.task == "caption", arguments.all)
+        unreadable += not record["readable"]
+        print(json.dumps({"id": text_id, **record}) if arguments.json else "\n  ".join([text_id, *_lines(record)]))
+    if unreadable:
+        logger.warning(
+            "%s: the vocabulary cannot read %d of %d texts, so they have no labels; pass --vocabulary FILE with the "
+            "words of their language",
+            *(arguments.reports, unreadable, len(rows)),
+        )
     return 0
+
+
+def _record(text: str, vocabulary: Vocabulary, is_caption: bool, everything: bool) -> dict[str, Any]:
+    claims = (read_caption if is_caption else read_report)(text, vocabulary)
+    names = vocabulary.diseases if is_caption else [*vocabulary.terms, NO_FINDING] if everything else vocabulary.labels
+    labels = labels_of(text, claims, vocabulary, names)
+    return {
+        "labels": {name: label.state for name, label in labels.items()},
+        "evidence": {name: label.evidence for name, label in labels.items() if label.evidence},
+        "sides": {name: claim.side for name, claim in claims.findings.items() if claim.side and name in labels},
+        **{field: getattr(claims, field) for field in (*(_OF_CAPTIONS if is_caption else ()), *_OF_BOTH, "readable")},
+    }
+
+
+def _lines(record: dict[str, Any]) -> Iterator[str]:
+    for name, state in record["labels"].items():
+        if state is not None:
+            side = f" ({record['sides'][name]})" if name in record["sides"] else ""
+            yield f"{name:<27} {state:<11}{record['evidence'].get(name, '')}{side}".rstrip()
+    yield from (f"{field:<27} {record[field]}" for field in (*_OF_CAPTIONS, *_OF_BOTH) if record.get(field))
+    if not record["readable"]:
+        yield "The vocabulary cannot read this text."

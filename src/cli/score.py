@@ -6,6 +6,7 @@ from typing import Any
 
 from radscribe.evaluation import ScoringOptions, score_file
 from radscribe.evaluation.options import from_flags
+from radscribe.evaluation.plotting import plot_reliability
 from radscribe.evaluation.rendering import format_result
 
 from .data import data_options
@@ -14,8 +15,11 @@ from .data import data_options
 def run(arguments: argparse.Namespace) -> int:
     own = {name: getattr(arguments, name) for name in ("references", "train", "id_column", "prediction_column")}
     label_files = arguments.prediction_labels and (arguments.prediction_labels, arguments.reference_labels)
-    result = score_file(arguments.pairs, label_files=label_files, **own, **scoring_arguments(arguments))
+    own |= {"label_files": label_files, "metric_files": arguments.metric_files}
+    result = score_file(arguments.pairs, **own, **scoring_arguments(arguments))
     print_result(result, arguments.json)
+    if arguments.plot:
+        plot_reliability(result, arguments.plot)
     return 0
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from radscribe.dataset_scripts.study import Study
 
-from .labellers import LabelFunction, from_function
+from .labellers import LabelFunction
 from .options import RunningOptions, ScoringOptions
 from .results import summarize
-from .runs import evaluate_model, score_file
+from .runs import evaluate_model, readers_of, score_file
 from .scoring import Settings, score_cases
 
 __all__ = ["RunningOptions", "ScoringOptions", "evaluate_model", "score", "score_file"]
@@ -29,7 +29,8 @@ def score(
         groups: Each study's patient or article, which the intervals resample.
         train_texts: For the controls, and for the vocabulary of the `r2gen` protocol.
         labeller: A function from a text to a state for each finding, in place of the built-in rules.
-        settings: `protocol`, `variant`, `task`, `uncertain`, `meteor`, `bertscore` and `bertscore_layer`.
+        settings: `protocol`, `variant`, `task`, `uncertain`, `vocabulary`, `metrics`, `meteor`, `bertscore` and
+            `bertscore_layer`, as in `ScoringOptions`.
     """
     ids = [str(index) for index in range(len(references))]
     owners = ids if groups is None else list(map(str, groups))
@@ -39,6 +40,6 @@ def score(
         Study(key, text=reference, group=owner).with_result(prediction)
         for key, prediction, reference, owner in zip(ids, predictions, references, owners, strict=True)
     ]
-    if labeller is not None:
-        settings["labeller"] = from_function(labeller)
-    return summarize(score_cases(cases, Settings(**settings), list(train_texts)))
+    named = {name: settings.pop(name) for name in ("vocabulary", "metrics") if name in settings}
+    readers = readers_of(ScoringOptions(labeller=labeller, **named))
+    return summarize(score_cases(cases, Settings(**settings, **readers), list(train_texts)))

@@ -9,6 +9,7 @@ from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import Row, column_key, read_table, rows_by_id
 
 from .cases import refuse
+from .rexrank import predictions_of, references_of, rexrank_entries
 
 
 def text_cell(row: Row, column: str) -> str:
@@ -18,28 +19,40 @@ def text_cell(row: Row, column: str) -> str:
     return row[column]
 
 
-def read_texts(path: Path, split: str) -> list[Study]:
-    """Studies with a text alone, from a table of `id` and `text` or from one split of R2Gen's `annotation.json`."""
+def read_texts(path: Path, split: str, target: str | None = None) -> list[Study]:
+    """Studies with a text alone, from a table of `id` and `text`, a ReXrank file, or a split of `annotation.json`."""
+    if entries := rexrank_entries(path):
+        return references_of(entries, target)
     if path.suffix == ".json":
         return [Study(entry["id"], text=entry["report"]) for entry in read_annotation(path)[split]]
     return _studies(rows_by_id(read_table(path, ["id", "text"])), "text")
 
 
 def read_cases(
-    path: Path, studies: list[Study] | None, id_column: str = "id", prediction_column: str = "prediction"
-) -> list[Study]:
-    """`studies` with a file's predictions as their results. Without them, its `reference` column has their texts."""
-    table = read_table(path, [id_column, prediction_column, *(["reference"] if studies is None else [])])
-    rows = rows_by_id(table, id_column)
-    if studies is None:
-        studies = _studies(rows, "reference")
+    path: Path,
+    studies: list[Study] | None,
+    id_column: str = "id",
+    prediction_column: str = "prediction",
+    target: str | None = None,
+) -> tuple[list[Study], list[str]]:
+    """`studies` with a file's predictions as their results, and the ids in the file's order.
+
+    Without `studies`, the file has the references too. `target` chooses the sections of a ReXrank submission.
+    """
+    results: dict[str, tuple[str, dict[str, float] | None]]
+    if entries := rexrank_entries(path):
+        studies = references_of(entries, target) if studies is None else studies
+        results = {key: (text, None) for key, text in predictions_of(entries, path).items()}
+    else:
+        table = read_table(path, [id_column, prediction_column, *(["reference"] if studies is None else [])])
+        rows = rows_by_id(table, id_column)
+        studies = _studies(rows, "reference") if studies is None else studies
+        results = {key: (text_cell(row, prediction_column), _probabilities(row)) for key, row in rows.items()}
     known = {study.id for study in studies}
-    refuse(f"{path}: ids without a reference", [key for key in rows if key not in known])
-    refuse(f"{path}: studies without a prediction", [study.id for study in studies if study.id not in rows])
+    refuse(f"{path}: ids without a reference", [key for key in results if key not in known])
+    refuse(f"{path}: studies without a prediction", [study.id for study in studies if study.id not in results])
     refuse(f"{path}: empty references", [study.id for study in studies if not study.text.strip()])
-    return [
-        study.with_result(text_cell(row := rows[study.id], prediction_column), _probabilities(row)) for study in studies
-    ]
+    return [study.with_result(*results[study.id]) for study in studies], list(results)
 
 
 def _studies(rows: Mapping[str, Row], text_column: str) -> list[Study]:

@@ -1,28 +1,16 @@
-"""Whether a text names the right findings, against labelled references or the indexers' coding."""
+"""Finding scores as papers report them: over CheXpert's observations, and the ten of those that the indexers coded."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from radscribe.processing.claims import Claims
 from radscribe.processing.finding_labeller import FINDINGS, PATHOLOGIES
+from radscribe.processing.finding_rules import NO_FINDING
+
+from .mesh_coding import CODED_FINDINGS
 
 COMPETITION_FINDINGS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion")
-
-# How a MeSH entry of IU X-Ray's indexers starts, for the ten findings that they coded. The first four are common.
-MESH_ENTRIES = {
-    "Cardiomegaly": r"Cardiomegaly|Cardiac Shadow/.*enlarged",
-    "Atelectasis": r"Pulmonary Atelectasis",
-    "Pleural Effusion": r"Pleural Effusion",
-    "Lung Opacity": r"Opacity|Infiltrate|Airspace Disease",
-    "Pneumothorax": r"Pneumothorax|Hydropneumothorax|Hemopneumothorax",
-    "Edema": r"Pulmonary Edema",
-    "Consolidation": r"Consolidation",
-    "Pneumonia": r"Pneumonia",
-    "Fracture": r"Fractures",
-    "Lung Lesion": r"Nodule/|Mass/",
-}
-CODED_FINDINGS = tuple(MESH_ENTRIES)
 
 # For each source of truth, the sets of findings that are averaged over. The first is all that it covers.
 LABEL_SETS: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -32,21 +20,19 @@ LABEL_SETS: dict[str, tuple[tuple[str, ...], ...]] = {
 _MEASURES = ("precision", "recall", "f1")
 
 
-def mesh_findings(entries: Sequence[str]) -> np.ndarray:
-    """Which of `FINDINGS` a study's MeSH entries code."""
-    return np.array(
-        [name in MESH_ENTRIES and any(re.match(MESH_ENTRIES[name], e) for e in entries) for name in FINDINGS]
-    )
+def presence(
+    readings: Sequence[Claims], uncertain: str, devices: Sequence[str], names: Sequence[str] = FINDINGS
+) -> np.ndarray:
+    """(studies, findings) booleans."""
 
+    def found(claims: Claims) -> frozenset[str]:
+        if uncertain == "present":
+            return claims.stated
+        plain = frozenset(name for name, claim in claims.findings.items() if claim.state == "present")
+        diseases = claims.stated.difference(devices, [NO_FINDING])
+        return plain | {NO_FINDING} if diseases and not diseases & plain else plain  # all were uncertain
 
-def presence(labels: Sequence[Mapping[str, int | None]], uncertain: str) -> np.ndarray:
-    """(studies, findings) booleans from labels of 1, 0, -1 and `None`."""
-    counted = (1, -1) if uncertain == "present" else (1,)
-    found = np.array([[row[name] in counted for name in FINDINGS] for row in labels])
-    if uncertain == "absent":  # a study whose findings were all uncertain now has none
-        doubtful = np.array([any(row[name] == -1 for name in PATHOLOGIES) for row in labels])
-        found[:, FINDINGS.index("No Finding")] |= doubtful & ~found[:, _columns(PATHOLOGIES)].any(1)
-    return found
+    return np.array([[name in own for name in names] for own in map(found, readings)])
 
 
 def _columns(names: Sequence[str]) -> list[int]:
@@ -61,7 +47,7 @@ def clinical_statistics(source: str, said: np.ndarray, true: np.ndarray) -> np.n
     parts = list(counts)
     for names in LABEL_SETS[source]:
         hits, claims, cases = counts[..., _columns(names)].sum(-1)
-        parts.append(np.stack([*_measures(hits, claims, cases), claims + cases > 0], axis=1))
+        parts.append(np.stack([*measures(hits, claims, cases), claims + cases > 0], axis=1))
     diseases = _columns([name for name in LABEL_SETS[source][0] if name in PATHOLOGIES])
     abnormal = true[:, diseases].any(1)
     parts.append(np.stack([abnormal & ~said[:, _columns(PATHOLOGIES)].any(1), abnormal], axis=1))
@@ -77,24 +63,28 @@ def clinical_scores(source: str, sums: np.ndarray) -> dict[str, np.ndarray]:
     """Scores from summed rows. A name with slashes is `source/finding/measure`."""
     size = len(FINDINGS)
     counts = np.stack(np.split(sums[..., : 3 * size], 3, axis=-1))
-    each = _measures(*counts)
+    each = measures(*counts)
     scores = {}
     for index, names in enumerate(LABEL_SETS[source]):
         columns = _columns(names)
         examples = sums[..., 3 * size + 4 * index :][..., :4]
-        micro = _measures(*counts[..., columns].sum(-1))
+        micro = measures(*counts[..., columns].sum(-1))
         for position, measure in enumerate(_MEASURES):
             scores[f"{source}_micro_{measure}_{len(names)}"] = micro[position]
             scores[f"{source}_macro_{measure}_{len(names)}"] = each[position][..., columns].mean(-1)
             scores[f"{source}_example_{measure}_{len(names)}"] = share(examples[..., position], examples[..., 3])
     scores[f"{source}_abnormal_as_normal"] = share(sums[..., -2], sums[..., -1])
     for name in LABEL_SETS[source][0]:
-        for measure, values in zip((*_MEASURES, "cases"), (*each, counts[2]), strict=True):
-            scores[f"{source}/{name}/{measure}"] = values[..., FINDINGS.index(name)]
+        scores |= finding_scores(f"{source}/{name}", *counts[..., FINDINGS.index(name)])
     return scores
 
 
-def _measures(hits: np.ndarray, claims: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, ...]:
+def finding_scores(prefix: str, hits: np.ndarray, claims: np.ndarray, cases: np.ndarray) -> dict[str, np.ndarray]:
+    values = (*measures(hits, claims, cases), cases, claims)
+    return {f"{prefix}/{name}": own for name, own in zip((*_MEASURES, "cases", "claims"), values, strict=True)}
+
+
+def measures(hits: np.ndarray, claims: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, ...]:
     """Precision, recall and F1, each 0 where it is undefined, as in the papers."""
     return tuple(np.nan_to_num(share(a, b)) for a, b in ((hits, claims), (hits, cases), (2 * hits, claims + cases)))
 

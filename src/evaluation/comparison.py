@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .names import HEADLINE_SCORES, in_table_order
+from .names import HEADLINE_SCORES, in_table_order, main_claim_scores
+from .plug_ins import PREFIX
+from .rereading import reader_of, reread
 from .run_files import RESULTS_FILE, Run, load_run
 from .statistics import MIN_GROUPS, bootstrap_weights, interval, p_different, replicate, value
 
@@ -16,6 +18,8 @@ _DEFAULT_SCORES = (*HEADLINE_SCORES, "meteor", "bertscore", "clinical_macro_f1_1
 def compare_runs(folders: Sequence[Path], scores: Sequence[str] | None = None) -> dict[str, Any]:
     """Each folder is a run, or holds one run per seed."""
     systems = [_seeds(folder) for folder in folders]
+    if len({reader_of(run) for seeds in systems for run in seeds}) > 1:
+        systems = [list(map(reread, seeds)) for seeds in systems]
     runs = [run for seeds in systems for run in seeds]
     _require_comparable(runs)
     weights = bootstrap_weights(runs[0].groups)
@@ -27,7 +31,8 @@ def compare_runs(folders: Sequence[Path], scores: Sequence[str] | None = None) -
     shared = [n for n in every[0] if "/" not in n and all(n in each and value(each[n]) is not None for each in every)]
     if unknown := [name for name in scores or () if name not in shared]:
         raise ValueError(f"not every run has the score {unknown[0]}; they share: {', '.join(shared)}")
-    names = list(scores or in_table_order([name for name in shared if name in _DEFAULT_SCORES]))
+    usual = {*main_claim_scores(shared), *_DEFAULT_SCORES, *(name for name in shared if name.startswith(PREFIX))}
+    names = list(scores or in_table_order([name for name in shared if name in usual]))
 
     by_seed = [{name: np.stack([each[name] for each in seeds]) for name in names} for seeds in replicates]
     rows = [
@@ -39,7 +44,9 @@ def compare_runs(folders: Sequence[Path], scores: Sequence[str] | None = None) -
         }
         for title, seeds, own in zip(_titles(folders), systems, by_seed, strict=True)
     ]
-    return {"systems": rows, **{key: runs[0].result[key] for key in ("protocol", "labeller", "bertscore", "data")}}
+    terms = {key: runs[0].result[key] for key in ("protocol", "labeller", "bertscore", "data")}
+    plug_ins = {name: own for name, own in runs[0].result.get("plug_ins", {}).items() if name in names}
+    return {"systems": rows, **terms, "plug_ins": plug_ins}
 
 
 def _entry(seeds: np.ndarray, baseline: np.ndarray | None) -> dict[str, Any]:
@@ -73,6 +80,7 @@ def _require_comparable(runs: Sequence[Run]) -> None:
             "tasks": result["task"],
             "protocols": result["protocol"],
             "labellers": result["labeller"],
+            "vocabularies": (result.get("claims") or {}).get("vocabulary"),
         }
 
     for run in runs[1:]:

@@ -1,42 +1,90 @@
-"""Where finding labels come from: the built-in rules, a user's function, or another tool's label files."""
+"""Where claims come from: the built-in rules with a vocabulary, a user's function, or another tool's label files."""
 
+import dataclasses
 import importlib
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from radscribe.dataset_scripts.finding_labels import TEXT_COLUMNS, read_finding_labels, row_labels
 from radscribe.dataset_scripts.study import Labels, Study
 from radscribe.dataset_scripts.tables import read_table
-from radscribe.processing.finding_labeller import FINDINGS, LABELLER_NAME, STATE_CODES, label_report
+from radscribe.processing.claims import Claim, Claims, read_report
+from radscribe.processing.finding_labeller import FINDINGS, STATE_CODES, label_report, labels_of
+from radscribe.processing.finding_rules import NO_FINDING
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 from .cases import fingerprint, refuse
 
 LabelFunction = Callable[[str], Mapping[str, Any]]
 
+_STATES: dict[int, Any] = {code: state for state, code in STATE_CODES.items()}
+
 
 @dataclass(frozen=True)
 class Labeller:
-    """`label` gives `None` for a text that it has no labels for."""
+    """Reads reports. "No Finding" is among the findings of the claims that it gives.
+
+    Args:
+        read: It gives `None` for a text that it has no labels for.
+        vocabulary: That of the built-in rules. Another labeller has none.
+        seen: The findings that another labeller has given labels for so far.
+    """
 
     name: str
-    label: Callable[[str], Labels | None]
+    read: Callable[[str], Claims | None]
+    vocabulary: Vocabulary | None = None
+    seen: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Those that the scores of claims count."""
+        return self.vocabulary.findings if self.vocabulary else tuple(name for name in self.seen if name != NO_FINDING)
+
+    @property
+    def known(self) -> set[str]:
+        return {*self.vocabulary.terms, NO_FINDING} if self.vocabulary else set(self.seen)
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return (self.vocabulary or vocabulary_of()).devices
 
 
-def from_function(function: LabelFunction = label_report) -> Labeller:
+def from_vocabulary(vocabulary: Vocabulary) -> Labeller:
+    def read(text: str) -> Claims:
+        claims = read_report(text, vocabulary)
+        if labels_of(text, claims, vocabulary, [NO_FINDING])[NO_FINDING].state is None:
+            return claims
+        return dataclasses.replace(claims, findings={**claims.findings, NO_FINDING: Claim("present")})
+
+    return Labeller(vocabulary.name, read, vocabulary)
+
+
+def from_function(function: LabelFunction) -> Labeller:
     """`function` maps a text to a state for each finding: a word such as "present", or 1, 0, -1, or `None`."""
-    own = function is label_report
-    name = LABELLER_NAME if own else f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
+    if function is label_report:
+        return from_vocabulary(vocabulary_of())
+    name, seen = function_name(function), dict[str, None]()
+    spellings = {_spelling(finding): finding for finding in (*vocabulary_of().terms, NO_FINDING)}
 
-    def label(text: str) -> Labels:
+    def read(text: str) -> Claims:
         states = function(text)
-        if not isinstance(states, Mapping) or states.keys() - set(FINDINGS):
-            raise ValueError(f"{name}: a labeller returns a dict whose keys are among {', '.join(FINDINGS)}")
-        return {finding: _code(states.get(finding), name) for finding in FINDINGS}
+        if not isinstance(states, Mapping) or not all(isinstance(key, str) and key for key in states):
+            raise ValueError(f"{name}: a labeller returns a dict from each finding's name to its state")
+        for finding in states:
+            if (usual := spellings.get(_spelling(finding), finding)) != finding:
+                raise ValueError(f"{name}: write {usual!r} for {finding!r}")
+        seen.update(dict.fromkeys(states))
+        return _claims({finding: _code(state, name) for finding, state in states.items()}, states)
 
-    return Labeller(name, label)
+    return Labeller(name, read, seen=seen)
+
+
+def _spelling(finding: str) -> str:
+    return re.sub(r"[\W_]", "", finding.casefold())
 
 
 def _code(state: Any, source: str) -> int | None:
@@ -49,24 +97,37 @@ def _code(state: Any, source: str) -> int | None:
     return int(code)
 
 
-def from_reference(reference: str) -> Labeller:
+def _claims(labels: Labels, given: Mapping[str, Any]) -> Claims:
+    sides = {name: state.side for name, state in given.items() if isinstance(state, Claim)}
+    return Claims({name: Claim(_STATES[code], sides.get(name)) for name, code in labels.items() if code is not None})
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
+
+
+def import_function(reference: str, flag: str) -> Callable[..., Any]:
     """The function that `module:function` names. The module may lie in the working folder."""
     module, _, name = reference.partition(":")
     sys.path.append(str(Path.cwd()))
     try:
-        return from_function(getattr(importlib.import_module(module), name))
+        if not callable(function := getattr(importlib.import_module(module), name)):
+            raise TypeError(f"{name} cannot be called")
+        return function
     except (ImportError, AttributeError, TypeError) as error:
-        raise ValueError(f"--labeller {reference}: expected module:function ({error})") from None
+        raise ValueError(f"{flag} {reference}: expected module:function ({error})") from None
     finally:
         sys.path.pop()
 
 
 def from_files(cases: Sequence[Study], prediction_file: Path, reference_file: Path) -> Labeller:
-    known = _labels_by_text(reference_file, {case.id: case.text for case in cases})
+    wanted = _labels_by_text(reference_file, {case.id: case.text for case in cases})
     # Named after the references' labels, so that systems labelled by one tool can be compared.
-    mark = fingerprint((case.id, *(str(known[_key(case.text)][name]) for name in FINDINGS)) for case in cases)
-    known |= _labels_by_text(prediction_file, {case.id: case.result.text for case in cases})
-    return Labeller(f"label files ({mark})", lambda text: known.get(_key(text)))
+    mark = fingerprint((case.id, *(str(wanted[_key(case.text)][name]) for name in FINDINGS)) for case in cases)
+    said = _labels_by_text(prediction_file, {case.id: case.result.text for case in cases})
+    in_both = (name for case in cases[:1] for name in wanted[_key(case.text)] if name in said[_key(case.result.text)])
+    known = {text: _claims(labels, {}) for text, labels in (wanted | said).items()}
+    return Labeller(f"label files ({mark})", lambda text: known.get(_key(text)), seen=dict.fromkeys(in_both))
 
 
 def _labels_by_text(path: Path, texts: Mapping[str, str]) -> dict[str, Labels]:

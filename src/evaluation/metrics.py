@@ -7,6 +7,7 @@ Bleu().compute(predictions=["The lungs are clear."], references=["Lungs are clea
 `compute` also takes `variant` and `train_texts` for the `r2gen` protocol.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from .bertscore import BertScorer
 from .meteor import meteor_statistics
 from .protocols import Protocol
 from .statistics import Statistics, point_scores
-from .text_scores import TextScorer, Words
+from .text_scores import CIDER_NEEDS, TextScorer, Words
 
 __all__ = ["BertScore", "Bleu", "Cider", "Meteor", "Rouge"]
 
@@ -78,6 +79,13 @@ class Cider(_TextMetric):
     """CIDEr-D, with document frequencies from the references."""
 
     families = ("cider",)
+
+    def _compute(self, predictions: list[str], references: list[str], *more: Any, **options: Any) -> dict[str, Any]:
+        scores = super()._compute(predictions, references, *more, **options)
+        if len(set(references)) > 1:
+            return scores
+        warnings.warn(note := f"CIDEr-D is 0 for any text here: {CIDER_NEEDS}", stacklevel=2)
+        return scores | {"note": note}
 
 
 class Meteor(_TextMetric):

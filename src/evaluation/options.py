@@ -1,11 +1,15 @@
 """What a user can ask of an evaluation. Python calls, the commands and sweeps all share these settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from radscribe.processing.vocabulary import Vocabulary
+
 from .labellers import LabelFunction
+from .plug_ins import MetricFunction
 
 Split = Literal["train", "validation", "test"]
 Options = TypeVar("Options", bound=BaseModel)
@@ -17,16 +21,20 @@ class ScoringOptions(BaseModel):
     Args:
         variant, task: By default they follow from the data set.
         labeller: A function from a text to each finding's state, or its name as `module:function`.
+        vocabulary: A vocabulary, its file, or a model that has it. By default the scored model's, or the built-in one.
+        metrics: Other per-report metrics, each as `--metric` names it or as a function of predictions and references.
         retrieval: Run the control that reads the training images, with the tower `retrieval_model`.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
     protocol: Literal["plain", "r2gen", "imageclef", "none"] = "plain"
     variant: Literal["iu_xray", "mimic_cxr", "mimic_cxr_adcnet"] | None = None
     task: Literal["report", "caption"] | None = None
     uncertain: Literal["present", "absent"] = "present"
     labeller: str | LabelFunction | None = None
+    vocabulary: str | Path | Vocabulary | None = None
+    metrics: Sequence[str | MetricFunction] = ()
     meteor: bool = True
     bertscore: str | None = None
     bertscore_layer: PositiveInt | None = None

@@ -35,6 +35,22 @@ def plot_curves(curves: dict[str, dict[str, dict[int, float]]], path: Path) -> N
     figure.savefig(path, dpi=100)
 
 
+def plot_reliability(result: dict[str, Any], path: Path) -> None:
+    """For each source of truth, how often a finding was there against the probability that the head gave it."""
+    if not (calibration := result.get("calibration")):
+        raise ValueError(f"{path}: there is no label head to draw, since the predictions have no finding probabilities")
+    figure, panels = _panels(len(calibration), 3.4, 3.4)
+    for panel, (source, bands) in zip(panels, calibration.items(), strict=True):
+        panel.plot([0, 1], [0, 1], "--", color="grey")
+        panel.plot([band["predicted"] for band in bands], [band["observed"] for band in bands], "o-")
+        for band in bands:
+            place = band["predicted"], band["observed"]
+            panel.annotate(band["count"], place, xytext=(4, -9), textcoords="offset points", fontsize=7)
+        panel.set(title=f"truth: {source}", xlabel="the head's probability", ylabel="share that is true")
+        panel.grid(alpha=0.3)
+    figure.savefig(path, dpi=150)
+
+
 def plot_comparison(comparison: dict[str, Any], path: Path) -> None:
     """A point and its interval per system."""
     systems = comparison["systems"]

@@ -1,14 +1,15 @@
 """Results and comparisons as tables to read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .names import in_table_order, score_title
+from .names import in_table_order, in_tables, score_title
 
 Rows = Sequence[Sequence[str]]
 
-_TRUTHS = {"clinical": "against the labelled references", "mesh": "against the indexers' MeSH coding"}
+_TRUTHS = {"mesh": "the indexers' MeSH coding", "clinical": "the labelled references", "table": "the label table"}
+_COLUMNS = {"precision": "precision", "recall": "recall", "f1": "F1", "auroc": "AUROC", "brier": "Brier"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\u00b1": r"$\pm$"}
 
 
@@ -50,25 +51,61 @@ def score_rows(result: dict[str, Any], names: Sequence[str] | None = None) -> Ro
 
 
 def format_result(result: dict[str, Any]) -> str:
-    parts = [format_terms(result), format_table(score_rows(result))]
-    for source, findings in result.get("by_finding", {}).items():
-        measures = ["precision", "recall", "f1", *(["auroc"] if any("auroc" in f for f in findings.values()) else [])]
-        rows = [[f"finding, {_TRUTHS[source]}", "cases", *(m.upper() if m in ("f1", "auroc") else m for m in measures)]]
-        for name, own in findings.items():
-            rows.append([name, str(own["cases"]), *(_number(own.get(m), own.get(f"{m}_interval")) for m in measures)])
-        parts.append(format_table(rows))
+    claims, text, papers = (score_rows(result, names) if names else [] for names in in_tables(list(result["metrics"])))
+    tables = [claims, _habit_rows(result), *_finding_tables(result), *_calibration_tables(result), text, papers]
     if groups := result.get("by_modality"):
         rows = [["by the reference's modality", *groups], ["studies", *(str(g["studies"]) for g in groups.values())]]
-        for name in in_table_order(list(result["intervals"])):
+        for name in in_table_order(list(next(iter(groups.values()))["metrics"])):
             rows.append([score_title(name), *(_number(group["metrics"][name]) for group in groups.values())])
-        parts.append(format_table(rows))
+        tables.append(rows)
+    parts = [format_terms(result), *(format_table(rows) for rows in tables if len(rows) > 1)]
 
     outputs = result["outputs"]
     counts = f"{outputs['distinct']} distinct outputs for {result['data']['studies']} studies, {outputs['empty']} empty"
     if outputs["copied_from_training"] is not None:
         counts += f", {outputs['copied_from_training']:.0%} copied word for word from training"
     parts.append("\n".join([f"{counts}.", *(f"Skipped {name}: {why}." for name, why in result["skipped"].items())]))
-    return "\n\n".join(filter(None, [*parts, result["verdict"]]))
+    verdict = result["verdict"] and re.sub(r"(?<=\.) (?=[A-Z\d])", "\n", result["verdict"])
+    return "\n\n".join(filter(None, [*parts, verdict]))
+
+
+def _habit_rows(result: dict[str, Any]) -> Rows:
+    """The claims that are made too often or too seldom, and both sides."""
+    controls = {name: own["by_claim"] for name, own in result["controls"].items() if "by_claim" in own}
+    marks = {(e["kind"], e["name"]): key[:-1] for key in ("habits", "omissions") for e in result[key]}
+    sides = [("side", side) for side in result.get("by_claim", {}).get("side", ())]
+    rows = [
+        ["share of texts that claim", "", "model [95% interval]", "references", "of the model's, supported", *controls]
+    ]
+    for kind, name in dict.fromkeys([*marks, *sides]):
+        own = result["by_claim"][kind][name]
+        cells = [_number(own["rate"], own["rate_interval"]), _number(own["reference_rate"]), _number(own["supported"])]
+        others = (_number(control[kind][name]["rate"]) for control in controls.values())
+        rows.append([name, marks.get((kind, name), ""), *cells, *others])
+    return rows
+
+
+def _finding_tables(result: dict[str, Any]) -> Iterator[Rows]:
+    for source, truth in _TRUTHS.items():
+        findings = result.get("by_finding", {}).get(source, {})
+        measures = [measure for measure in _COLUMNS if any(measure in own for own in findings.values())]
+        rows = [[f"finding, against {truth}", "cases", "claims", *(_COLUMNS[measure] for measure in measures)]]
+        for name, own in findings.items():
+            cells = (_number(own.get(measure), own.get(f"{measure}_interval")) for measure in measures)
+            rows.append([name, str(own["cases"]), str(own.get("claims", "-")), *cells])
+        yield rows
+
+
+def _calibration_tables(result: dict[str, Any]) -> Iterator[Rows]:
+    calibration = result.get("calibration", {})
+    for source in [
+        source for source in _TRUTHS if source in calibration and (source != "clinical" or "mesh" not in calibration)
+    ]:
+        rows = [[f"the head's probability, against {_TRUTHS[source]}", "count", "mean", "share that is true"]]
+        for band in calibration[source]:
+            cells = [str(band["count"]), _number(band["predicted"]), _number(band["observed"])]
+            rows.append([f"{band['from']:.2f} to {band['to']:.2f}", *cells])
+        yield rows
 
 
 def format_terms(result: dict[str, Any]) -> str:
@@ -81,6 +118,14 @@ def format_terms(result: dict[str, Any]) -> str:
         lines.append("Without the training text no rare word became <unk>, so scores differ a little from the papers'.")
     if labeller := result["labeller"]:
         lines.append(f"Findings by {labeller['name']}; uncertain counts as {labeller['uncertain']}.")
+    claims = result.get("claims") or {}
+    if claims and not labeller:
+        lines.append(f"Claims by {claims['reader']}.")
+    for kind, count in claims.get("unreadable", {}).items():
+        if count:
+            lines.append(f"The vocabulary cannot read {count} of the {kind}, so the scores of claims leave them out.")
+    for name, metric in result.get("plug_ins", {}).items():
+        lines.append(f"{score_title(name)} by {metric['source']}{'; lower is better' * metric['lower_is_better']}.")
     if bertscore := result["bertscore"]:
         lines.append(f"BERTScore by {bertscore['model']}, layer {bertscore['layer']}, not rescaled.")
     return "\n".join(lines)

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from radscribe.dataset_scripts.modality import modality_of
-
 from .cases import fingerprint
+from .faults import faults_of, habits_of
+from .judges import CaptionJudge, ReportJudge
+from .label_head import head_families, reliability
 from .names import CONTROL_NAMES, HEADLINE_SCORES, score_title
 from .protocols import plain_words
-from .scoring import Scored
+from .scoring import CLAIM_SCORES, Scored
 from .statistics import (
     MIN_GROUPS,
     RESAMPLES,
     SEED,
+    SIGNIFICANCE,
     Replicates,
     bootstrap_weights,
     interval,
@@ -25,44 +27,51 @@ from .statistics import (
     value,
 )
 
-RESULT_FORMAT_VERSION = 1
+RESULT_FORMAT_VERSION = 2
 
-_SIGNIFICANCE = 0.05
-_PACKAGES = ("radscribe", "numpy", "torch", "transformers", "pycocoevalcap", "bert-score")
+_PACKAGES = ("radscribe", "numpy", "torch", "transformers", "pycocoevalcap", "bert-score", "radeval")
 
 
 def summarize(scored: Scored) -> dict[str, Any]:
-    cases, settings = scored.cases, scored.settings
+    cases, settings, judge = scored.cases, scored.settings, scored.judge
     weights = bootstrap_weights([case.group for case in cases])
     systems = {name: replicate(statistics, weights) for name, statistics in scored.systems.items()}
     model = systems.pop("model")
 
-    skipped, tested = dict(scored.skipped), HEADLINE_SCORES if len(weights) > 1 else ()
-    if not tested:
+    skipped, is_tested = dict(scored.skipped), len(weights) > 1
+    if not is_tested:
         skipped["intervals and tests"] = f"they need at least {MIN_GROUPS} patients or articles"
-
+    # By score, +1 if higher is better.
+    signs = dict.fromkeys(HEADLINE_SCORES, 1) | {
+        k: 1 - 2 * own["lower_is_better"] for k, own in scored.plug_ins.items()
+    }
     controls = {}
     for name, scores in systems.items():
-        tests = {key: p_not_above(model[key], scores[key]) for key in tested if _defined(key, model, scores)}
+        shared = [key for key in signs if is_tested and _defined(key, model, scores)]
+        tests = {key: p_not_above(signs[key] * model[key], signs[key] * scores[key]) for key in shared}
         controls[name] = _block(scores) | {"p_model_no_better": tests}
     if scored.fixed_text is not None:
         controls["fixed"]["text"] = scored.fixed_text
 
     result = {"format_version": RESULT_FORMAT_VERSION, **_block(model)}
-    result["metrics"] |= {name: None for name in ("meteor", "bertscore") if name in scored.skipped}
+    result["metrics"] |= {name: None for name in ("cider", "meteor", "bertscore") if name in scored.skipped}
+    result |= habits_of(result.get("by_claim", {}), model) | {"claims": judge.describe() if judge else None}
+    result["faults"] = faults_of(result) if judge else []
+    if heads := head_families(scored.systems["model"]):
+        result["calibration"] = {source: reliability(findings) for source, findings in heads.items()}
     if settings.task == "caption":
-        result["by_modality"] = _by_modality(scored, weights)
+        result["by_modality"] = _by_modality(scored, judge, weights) if isinstance(judge, CaptionJudge) else {}
+    is_labelled = isinstance(judge, ReportJudge)
     return result | {
         "outputs": _outputs([case.result.text for case in cases], scored.train_texts),
         "controls": controls,
-        "verdict": _verdict(controls) if tested else None,
+        "verdict": _verdict(result, skipped, controls) if is_tested else None,
         "skipped": skipped,
         "task": settings.task,
         "protocol": scored.protocol.describe(),
-        "labeller": {"name": settings.labeller.name, "uncertain": settings.uncertain}
-        if "clinical" in scored.systems["model"]
-        else None,
+        "labeller": {"name": result["claims"]["reader"], "uncertain": settings.uncertain} if is_labelled else None,
         "bertscore": scored.bertscore,
+        "plug_ins": scored.plug_ins,
         "bootstrap": {"resamples": RESAMPLES, "seed": SEED},
         "data": {
             "studies": len(cases),
@@ -79,7 +88,7 @@ def _defined(name: str, *systems: Replicates) -> bool:
 
 
 def _block(scores: Replicates) -> dict[str, Any]:
-    """One system's values and intervals. Scores named `source/finding/measure` are nested under `by_finding`."""
+    """One system's values and intervals. Scores with slashes in their names go under `by_finding` or `by_claim`."""
     overall = {name: values for name, values in scores.items() if "/" not in name}
     block: dict[str, Any] = {
         "metrics": {name: value(values) for name, values in overall.items()},
@@ -87,21 +96,25 @@ def _block(scores: Replicates) -> dict[str, Any]:
     }
     for name, values in scores.items():
         if name not in overall:
-            source, finding, measure = name.split("/")
-            entry = block.setdefault("by_finding", {}).setdefault(source, {}).setdefault(finding, {})
-            entry[measure] = round(values[0]) if measure == "cases" else value(values)
-            if measure in ("f1", "auroc"):
+            path, _, measure = name.removeprefix("claim/").rpartition("/")
+            source, _, finding = path.partition("/")
+            table = block.setdefault("by_claim" if name.startswith("claim/") else "by_finding", {})
+            entry = table.setdefault(source, {}).setdefault(finding, {})
+            entry[measure] = round(value(values) or 0) if measure in ("cases", "claims") else value(values)
+            if measure in ("f1", "auroc", "rate"):
                 entry[f"{measure}_interval"] = interval(values)
     return block
 
 
-def _by_modality(scored: Scored, weights: np.ndarray) -> dict[str, Any]:
-    modalities = np.array([modality_of(case.text) or "unnamed" for case in scored.cases])
+def _by_modality(scored: Scored, judge: CaptionJudge, weights: np.ndarray) -> dict[str, Any]:
+    modalities = np.array([modality or "unnamed" for modality in judge.modalities])
     blocks = {}
     for name in sorted(set(modalities.tolist())):
-        own = weights * (modalities == name)
-        systems = {system: _block(replicate(statistics, own)) for system, statistics in scored.systems.items()}
-        blocks[name] = {"studies": int(own[0].sum()), **systems.pop("model"), "controls": systems}
+        own, systems = modalities == name, {}
+        for system, statistics in scored.systems.items():
+            chosen = {family: rows[own] for family, rows in statistics.items() if not family.startswith("claim/")}
+            systems[system] = _block(replicate(chosen, weights[:, own]))
+        blocks[name] = {"studies": int(own.sum()), **systems.pop("model"), "controls": systems}
     return blocks
 
 
@@ -116,11 +129,21 @@ def _outputs(predictions: Sequence[str], train_texts: Sequence[str]) -> dict[str
     }
 
 
-def _verdict(controls: dict[str, Any]) -> str | None:
+def _verdict(result: dict[str, Any], skipped: dict[str, str], controls: dict[str, Any]) -> str | None:
+    """The faults in what the texts claim, the worst first, and then the controls."""
+    parts = list(result["faults"])
+    if parts:
+        parts[0] = f"The worst fault: {parts[0][0].lower()}{parts[0][1:]}"
+    if CLAIM_SCORES in skipped:
+        parts.append(f"What the texts claim was not scored: {skipped[CLAIM_SCORES]}.")
+    return " ".join(filter(None, [*parts, _against_controls(controls)])) or None
+
+
+def _against_controls(controls: dict[str, Any]) -> str | None:
     """One sentence on the controls that the model does not clearly beat."""
     failures = []
     for name, control in controls.items():
-        tied = [score_title(score) for score, p in control["p_model_no_better"].items() if p >= _SIGNIFICANCE]
+        tied = [score_title(score) for score, p in control["p_model_no_better"].items() if p >= SIGNIFICANCE]
         if tied:
             failures.append(f"{CONTROL_NAMES[name]} on {', '.join(tied)}")
     if failures:

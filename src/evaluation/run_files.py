@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 
 from radscribe.dataset_scripts.study import Study
+from radscribe.dataset_scripts.tables import read_table, rows_by_id
+from radscribe.processing.finding_labeller import FINDINGS
 
+from .case_files import text_cell
+from .cases import refuse
+from .clinical import LABEL_SETS
 from .results import RESULT_FORMAT_VERSION
 from .scoring import Scored
 from .statistics import Statistics
@@ -22,8 +27,11 @@ _STATISTICS_FILE = "statistics.npz"
 
 @dataclass(frozen=True)
 class Run:
+    """The rows of `statistics` belong to `ids`. The first format stored none, and its rows follow the sorted ids."""
+
     folder: Path
     result: dict[str, Any]
+    ids: list[str] | None
     groups: list[str]
     statistics: Statistics
 
@@ -39,8 +47,10 @@ def save_predictions(folder: Path, cases: Sequence[Study]) -> None:
 
 
 def save_results(folder: Path, scored: Scored, result: dict[str, Any]) -> None:
-    arrays: dict[str, Any] = {"groups": np.array([case.group for case in scored.cases]), **scored.systems["model"]}
-    np.savez_compressed(folder / _STATISTICS_FILE, **arrays)
+    # A family's name holds a user's words, which need not be fit for a file name inside the archive.
+    statistics, cases = scored.systems["model"], scored.cases
+    names = {"ids": [case.id for case in cases], "groups": [case.group for case in cases], "families": list(statistics)}
+    np.savez_compressed(folder / _STATISTICS_FILE, *statistics.values(), **names)  # type: ignore[arg-type]
     (folder / RESULTS_FILE).write_text(json.dumps(result, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
@@ -50,7 +60,37 @@ def load_run(folder: Path) -> Run:
         if result["format_version"] > RESULT_FORMAT_VERSION:
             raise ValueError(f"its format is {result['format_version']}: upgrade radscribe")
         with np.load(folder / _STATISTICS_FILE, allow_pickle=False) as stored:
-            statistics = dict(stored)
-        return Run(folder, result, statistics.pop("groups").tolist(), statistics)
+            arrays = dict(stored)
+        groups = arrays.pop("groups").tolist()
+        if result["format_version"] == 1:
+            return Run(folder, result, None, groups, _from_first_format(arrays))
+        statistics = {family: arrays[f"arr_{place}"] for place, family in enumerate(arrays["families"].tolist())}
+        return Run(folder, result, arrays["ids"].tolist(), groups, statistics)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{folder}: cannot read this run: {error}") from error
+
+
+def read_run_cases(run: Run) -> list[Study]:
+    """The run's studies, in the order of its statistics. Each has its line's place in the file under `details`."""
+    file = run.folder / PREDICTIONS_FILE
+    rows = rows_by_id(read_table(file, ["id", "prediction", "reference"]))
+    if len(rows) != len(run.groups):
+        raise ValueError(f"{file}: it has {len(rows)} rows, and {len(run.groups)} were scored")
+    ids, places = run.ids or sorted(rows), {key: place for place, key in enumerate(rows)}
+    refuse(f"{file}: scored studies without a row", [key for key in ids if key not in rows])
+    return [
+        Study.of_files(
+            key, rows[key].get("images") or (), text=text_cell(rows[key], "reference"), details={"place": places[key]}
+        ).with_result(text_cell(rows[key], "prediction"))
+        for key in ids
+    ]
+
+
+def _from_first_format(arrays: Statistics) -> Statistics:
+    """It had one array for a head: the probabilities of CheXpert's findings, and then their truth."""
+    for source in (source for source in LABEL_SETS if f"{source}_head" in arrays):
+        head = np.stack(np.split(arrays.pop(f"{source}_head"), 2, axis=1), axis=-1)
+        for place, name in enumerate(FINDINGS):
+            if name in LABEL_SETS[source][0] and not np.isnan(head[:, place]).any():
+                arrays[f"head/{source}/{name}"] = head[:, place]
+    return arrays

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,14 +20,18 @@ from radscribe.inference.loading import capabilities_of, load_pipeline, locate, 
 from radscribe.inference.precision import choose_device, choose_dtype
 from radscribe.inference.stock_models import caption_with_stock_model
 from radscribe.inference.studies import describe_cached_studies, describe_studies
+from radscribe.inference.vocabularies import load_vocabulary, stored_vocabulary
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 from . import labellers
 from .case_files import read_cases, read_texts
+from .cases import refuse
 from .options import RunningOptions, ScoringOptions, Split
+from .plug_ins import plug_in, read_metric_file
 from .results import summarize
 from .retrieval import retrieve
 from .run_files import save_predictions, save_results
-from .scoring import Settings, score_cases
+from .scoring import CLAIM_SCORES, Settings, score_cases
 
 PathName = str | os.PathLike[str]
 
@@ -65,7 +70,7 @@ def evaluate_model(
         output_dir: A new folder for the predictions and results. Without one, nothing is saved.
         data: On the data set that the model was trained on, the options that are not set are those of its training.
     """
-    folder, cache, labeller = _new_folder(output_dir), _path(cache_dir), _labeller(scoring)
+    folder, cache, readers = _new_folder(output_dir), _path(cache_dir), readers_of(scoring, model)
     trained = stored_recipe(model).get("data", {})
     if trained.get("dataset") == dataset:
         inherited = {name: value for name, value in trained.items() if name in _ROW_OPTIONS}
@@ -89,7 +94,7 @@ def evaluate_model(
         "model": {"name": os.fspath(model), **how},
         "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
     }
-    return _score(cases, source, scoring, labeller, folder, cache, facts)
+    return _score(cases, source, scoring, readers, folder, cache, facts)
 
 
 def score_file(
@@ -103,6 +108,7 @@ def score_file(
     id_column: str = "id",
     prediction_column: str = "prediction",
     label_files: tuple[PathName, PathName] | None = None,
+    metric_files: Sequence[PathName] = (),
     output_dir: PathName | None = None,
     data: DataOptions = DataOptions(),
     scoring: ScoringOptions = ScoringOptions(),
@@ -115,18 +121,25 @@ def score_file(
         references, train: In its place, tables of `id` and `text`. Without either source, the predictions' own
             `reference` column is used.
         label_files: Another labeller's tables, for the predictions and for the references.
+        metric_files: Other metrics' values for each prediction, computed elsewhere.
     """
-    if bool(dataset) != bool(data_dir) or (dataset and (references or train)) or (label_files and scoring.labeller):
-        raise ValueError("give dataset with data_dir, or references and train; and label_files or a labeller")
-    folder = _new_folder(output_dir)
+    has_two_readers = label_files and (scoring.labeller or scoring.vocabulary)
+    if bool(dataset) != bool(data_dir) or (dataset and (references or train)) or has_two_readers:
+        raise ValueError(
+            "give dataset with data_dir, or references and train; and label_files, a labeller or a vocabulary"
+        )
+    folder, readers = _new_folder(output_dir), readers_of(scoring)
     if dataset and data_dir:
         source = _load_split(dataset, data_dir, data, split)
     else:
-        studies = read_texts(Path(references), split) if references else None
-        source = _Source(studies, read_texts(Path(train), "train") if train else [])
-    cases = read_cases(Path(predictions), source.studies, id_column, prediction_column)
-    labeller = labellers.from_files(cases, *map(Path, label_files)) if label_files else _labeller(scoring)
-    return _score(cases, source, scoring, labeller, folder, _path(cache_dir), {})
+        studies = read_texts(Path(references), split, data.target) if references else None
+        source = _Source(studies, read_texts(Path(train), "train", data.target) if train else [])
+    cases, order = read_cases(Path(predictions), source.studies, id_column, prediction_column, data.target)
+    if label_files:
+        readers["labeller"] = labellers.from_files(cases, *map(Path, label_files))
+    imported = [score for file in metric_files for score in read_metric_file(Path(file), order).items()]
+    refuse("scores that two metric files give", [name for name, n in Counter(k for k, _ in imported).items() if n > 1])
+    return _score(cases, source, scoring, readers | {"imported": dict(imported)}, folder, _path(cache_dir), {})
 
 
 def _path(name: PathName | None) -> Path | None:
@@ -139,10 +152,19 @@ def _new_folder(name: PathName | None) -> Path | None:
     return folder
 
 
-def _labeller(scoring: ScoringOptions) -> labellers.Labeller:
-    if isinstance(scoring.labeller, str):
-        return labellers.from_reference(scoring.labeller)
-    return labellers.from_function(scoring.labeller) if scoring.labeller else labellers.from_function()
+def readers_of(options: ScoringOptions, model: PathName | None = None) -> dict[str, Any]:
+    """The fields of `Settings` that name files or code. They are resolved first, so that a mistake costs no run."""
+    vocabulary, function = options.vocabulary, options.labeller
+    if vocabulary and function:
+        raise ValueError("give a vocabulary or a labeller: another labeller has its own words")
+    if not isinstance(vocabulary, Vocabulary):
+        vocabulary = (
+            load_vocabulary(vocabulary) if vocabulary else stored_vocabulary(model) if model else vocabulary_of()
+        )
+    if isinstance(function, str):
+        function = labellers.import_function(function, "--labeller")
+    labeller = labellers.from_function(function) if function else None
+    return {"vocabulary": vocabulary, "labeller": labeller, "plug_ins": list(map(plug_in, options.metrics))}
 
 
 def _load_split(dataset: str, data_dir: PathName, options: DataOptions, split: str) -> _Source:
@@ -180,7 +202,7 @@ def _score(
     cases: Sequence[Study],
     source: _Source,
     options: ScoringOptions,
-    labeller: labellers.Labeller,
+    readers: dict[str, Any],
     folder: Path | None,
     cache: Path | None,
     facts: dict[str, Any],
@@ -192,7 +214,7 @@ def _score(
     settings = Settings(
         variant=options.variant or ("mimic_cxr" if source.dataset == "mimic_cxr" else "iu_xray"),
         task=options.task or ("caption" if are_figures or options.protocol == "imageclef" else "report"),
-        labeller=labeller,
+        **readers,
         **options.model_dump(include={"protocol", "uncertain", "meteor", "bertscore", "bertscore_layer"}),
     )
 
@@ -204,6 +226,8 @@ def _score(
     train_texts = [study.text for study in source.training]
     scored = score_cases(cases, settings, train_texts, retrieved if can_retrieve else None)
     result = summarize(scored) | facts
+    if CLAIM_SCORES in result["skipped"]:
+        logger.warning("there are no %s: %s", CLAIM_SCORES, result["skipped"][CLAIM_SCORES])
     if "retrieval" in result["controls"]:
         result["controls"]["retrieval"]["model"] = options.retrieval_model
     if source.dataset:

@@ -1,41 +1,55 @@
 """Scoring a system and its controls: from texts to each study's statistics."""
 
 import functools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from radscribe.dataset_scripts.modality import modality_of
 from radscribe.dataset_scripts.study import Study
-from radscribe.processing.finding_labeller import FINDINGS
+from radscribe.processing.finding_rules import NO_FINDING
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 from .bertscore import BertScorer
 from .cases import check_cases, refuse
-from .clinical import clinical_statistics, mesh_findings, presence, true_findings
 from .controls import best_fixed_text, shuffles
-from .labellers import Labeller, from_function
+from .judges import CaptionJudge, Judge, ReportJudge
+from .labellers import Labeller, from_vocabulary
 from .meteor import meteor_statistics
-from .modality import modality_statistics
+from .plug_ins import PlugIn, is_a_cost
+from .progress import progress
 from .protocols import Protocol
 from .statistics import Statistics
-from .text_scores import TextScorer
+from .text_scores import CIDER_NEEDS, TextScorer
 from .unavailable import UnavailableError
+
+Systems = dict[str, list[list[str]]]  # by name, the texts of each of its runs
+
+CLAIM_SCORES = "scores of claims"  # their key among those that are skipped
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to score. docs/evaluation.md describes each setting."""
+    """How to score. docs/evaluation.md describes each setting.
+
+    Args:
+        labeller: It reads reports in place of the built-in rules.
+        imported: By score and id, a metric's values for the system under test.
+    """
 
     protocol: str = "plain"
     variant: str = "iu_xray"
     task: str = "report"
     uncertain: str = "present"
-    labeller: Labeller = field(default_factory=from_function)
+    vocabulary: Vocabulary = field(default_factory=vocabulary_of)
+    labeller: Labeller | None = None
     meteor: bool = True
     bertscore: str | None = None
     bertscore_layer: int | None = None
+    plug_ins: Sequence[PlugIn] = ()
+    imported: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.task not in ("report", "caption") or self.uncertain not in ("present", "absent"):
@@ -48,6 +62,8 @@ class Scored:
 
     Args:
         skipped: The reason for each score or control that is missing.
+        judge: What read the claims, if they could be read.
+        plug_ins: For each score of another metric, its source and direction.
     """
 
     cases: list[Study]
@@ -58,6 +74,8 @@ class Scored:
     skipped: dict[str, str] = field(default_factory=dict)
     fixed_text: str | None = None
     bertscore: dict[str, Any] | None = None
+    judge: Judge | None = None
+    plug_ins: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def score_cases(
@@ -70,14 +88,47 @@ def score_cases(
     check_cases(cases)
     protocol = Protocol(settings.protocol, settings.variant, train_texts)
     scored = Scored(sorted(cases, key=lambda case: case.id), settings, protocol, train_texts)
-    references = [protocol.reference_words(case.text) for case in scored.cases]
+    references = [_shared(protocol.reference_words(case.text)) for case in scored.cases]
     refuse("references without a word", [c.id for c, words in zip(scored.cases, references, strict=True) if not words])
 
     systems = _systems(scored, retrieve)
+    _score_wording(scored, systems, references)
+    _score_claims(scored, systems)
+    _score_head(scored)
+    _score_plug_ins(scored, systems)
+    return scored
+
+
+def make_judge(cases: Sequence[Study], settings: Settings) -> Judge:
+    if settings.task == "caption":
+        return CaptionJudge(cases, settings.vocabulary, settings.uncertain)
+    labeller = settings.labeller or from_vocabulary(settings.vocabulary)
+    if labeller.vocabulary and not labeller.findings:
+        raise UnavailableError("the vocabulary has no findings for reports")
+    return ReportJudge(cases, labeller, settings.uncertain)
+
+
+def _shared(words: Iterable[str]) -> tuple[str, ...]:
+    """Each word is kept once, however many texts hold it."""
+    return tuple(map(sys.intern, words))
+
+
+def _mean(parts: Iterable[Statistics]) -> Statistics:
+    """Over a system's runs, of which only one is in memory at a time."""
+    total: Statistics = {}
+    for count, part in enumerate(parts, start=1):  # noqa: B007
+        total = {family: np.add(total[family], rows, dtype=float) for family, rows in part.items()} if total else part
+    return total if count == 1 else {family: rows / count for family, rows in total.items()}
+
+
+def _score_wording(scored: Scored, systems: Systems, references: Sequence[Sequence[str]]) -> None:
     runs = [texts for own in systems.values() for texts in own]
-    words = functools.cache(protocol.words)
+    words = functools.cache(lambda text: _shared(scored.protocol.words(text)))
     scorer = TextScorer(references)
-    statistics = [scorer.statistics(list(map(words, texts))) for texts in runs]
+    statistics = scorer.statistics_of([list(map(words, texts)) for texts in runs])
+    if not scorer.can_weigh_phrases:
+        scored.skipped["cider"] = CIDER_NEEDS
+        statistics = [{family: rows for family, rows in own.items() if family != "cider"} for own in statistics]
 
     wanted = list(map(" ".join, references))
     joined = functools.cache(lambda text: " ".join(words(text)))
@@ -88,19 +139,65 @@ def score_cases(
                 own[family] = rows
         except UnavailableError as error:
             scored.skipped[family] = str(error)
+    done = iter(statistics)
+    scored.systems = {name: _mean(next(done) for _ in own) for name, own in systems.items()}
 
-    judge = _finding_judge(scored) if settings.task == "report" else _modality_judge(scored)
-    done = iter(own | judge(texts) for own, texts in zip(statistics, runs, strict=True))
-    for name, own_runs in systems.items():
-        parts = [next(done) for _ in own_runs]
-        scored.systems[name] = {family: np.mean([part[family] for part in parts], axis=0) for family in parts[0]}
-        if settings.task == "report" and "clinical" not in parts[0]:
+
+def _score_claims(scored: Scored, systems: Systems) -> None:
+    try:
+        scored.judge = judge = make_judge(scored.cases, scored.settings)
+    except UnavailableError as error:
+        scored.skipped[CLAIM_SCORES] = str(error)
+        return
+    for name in progress(list(systems), "counting claims", "system"):
+        scored.systems[name] |= (rows := _mean(map(judge, systems[name])))
+        if not rows:
             scored.skipped[f"clinical scores of {name}"] = "the label files do not hold its text"
-    scored.systems["model"] |= _head_statistics(scored)
-    return scored
 
 
-def _systems(scored: Scored, retrieve: Callable[[], dict[str, str]] | None) -> dict[str, list[list[str]]]:
+def _score_head(scored: Scored) -> None:
+    """Each finding's probabilities beside its truth. That is the data set's own label where no text can give it."""
+    cases, judge, counted = scored.cases, scored.judge, (1, -1) if scored.settings.uncertain == "present" else (1,)
+    for name in dict.fromkeys(name for case in cases for name in case.result.findings):
+        if not all(name in case.result.findings for case in cases):
+            scored.skipped[f"the head's scores of {name}"] = "some studies have no probability for it"
+            continue
+        truths = judge.truth_of(name) if isinstance(judge, ReportJudge) else {}
+        if not truths and any(name in case.labels for case in cases):
+            labels = [case.labels[name] in counted if name in case.labels else np.nan for case in cases]
+            truths["table"] = np.array(labels, float)
+        if isinstance(judge, ReportJudge) and name not in {*judge.known, NO_FINDING}:
+            what = "the text's scores" if truths else "all scores"
+            scored.skipped[f"{what} of {name}"] = "the labeller has no words for it: add them with --vocabulary FILE"
+        probabilities = [case.result.findings[name] for case in cases]
+        for source, truth in truths.items():
+            scored.systems["model"][f"head/{source}/{name}"] = np.stack([probabilities, truth], axis=1)
+
+
+def _score_plug_ins(scored: Scored, systems: Systems) -> None:
+    """They get the texts as they are. Some run a large model for each pair, so one shuffle stands for all."""
+
+    def add(score: str, source: str, is_lower_better: bool, columns: Mapping[str, np.ndarray]) -> None:
+        if score in scored.plug_ins:
+            raise ValueError(f"{scored.plug_ins[score]['source']} and {source} both give the score {score}")
+        scored.plug_ins[score] = {"source": source, "lower_is_better": is_lower_better}
+        for name, column in columns.items():
+            scored.systems[name][score] = column[:, None]
+
+    for score, values in scored.settings.imported.items():
+        add(score, "a file", is_a_cost(score), {"model": np.array([values[case.id] for case in scored.cases])})
+        scored.skipped["the controls of imported scores"] = "a file holds values for the model's texts alone"
+    pairs = [(text, case.text) for own in systems.values() for text, case in zip(own[0], scored.cases, strict=True)]
+    for metric in scored.settings.plug_ins:
+        try:
+            for score, column in metric(pairs).items():
+                columns = dict(zip(systems, np.split(column, len(systems)), strict=True))
+                add(score, metric.name, metric.is_lower_better(score), columns)
+        except UnavailableError as error:
+            scored.skipped[metric.name] = str(error)
+
+
+def _systems(scored: Scored, retrieve: Callable[[], dict[str, str]] | None) -> Systems:
     """For the model and each control, its texts. The shuffled control has several runs, which are averaged."""
     predictions = [case.result.text for case in scored.cases]
     systems = {"model": [predictions]}
@@ -136,40 +233,3 @@ def _bertscore(scored: Scored, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
     scorer = BertScorer(scored.settings.bertscore, scored.settings.bertscore_layer)
     scored.bertscore = scorer.description
     return scorer(pairs)
-
-
-def _modality_judge(scored: Scored) -> Callable[[Sequence[str]], Statistics]:
-    wanted = [modality_of(case.text) for case in scored.cases]
-    return lambda texts: {"modality": modality_statistics(texts, wanted)}
-
-
-def _finding_judge(scored: Scored) -> Callable[[Sequence[str]], Statistics]:
-    label = functools.cache(scored.settings.labeller.label)
-
-    def findings(texts: Sequence[str]) -> np.ndarray | None:
-        labels = [row for row in map(label, texts) if row is not None]
-        return presence(labels, scored.settings.uncertain) if len(labels) == len(texts) else None
-
-    truths = {"clinical": findings([case.text for case in scored.cases])}
-    if all(case.details.get("mesh") is not None for case in scored.cases):
-        truths["mesh"] = np.stack([mesh_findings(case.details["mesh"]) for case in scored.cases])
-
-    def judge(texts: Sequence[str]) -> Statistics:
-        if (said := findings(texts)) is None:
-            return {}
-        return {source: clinical_statistics(source, said, true) for source, true in truths.items() if true is not None}
-
-    return judge
-
-
-def _head_statistics(scored: Scored) -> Statistics:
-    """The head's probabilities beside each source's truth, which the model's clinical rows already hold."""
-    if not all(case.result.findings for case in scored.cases):
-        return {}
-    probabilities = np.array([[case.result.findings.get(name, np.nan) for name in FINDINGS] for case in scored.cases])
-    model = scored.systems["model"]
-    return {
-        f"{source}_head": np.hstack([probabilities, true_findings(model[source])])
-        for source in ("clinical", "mesh")
-        if source in model
-    }

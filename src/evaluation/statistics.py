@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .clinical import LABEL_SETS, clinical_scores, share
-from .label_head import head_scores
+from .clinical import LABEL_SETS, clinical_scores, finding_scores, share
+from .label_head import head_families, head_scores
 from .meteor import meteor_scores
 from .text_scores import bleu_scores
 
@@ -19,36 +19,63 @@ Replicates = dict[str, np.ndarray]  # by score: the value, then its bootstrap re
 RESAMPLES = 1000
 SEED = 0
 MIN_GROUPS = 5  # resampling fewer would make any difference look certain
+SIGNIFICANCE = 0.05
+
+_MOST_WEIGHTS = 4_000_000  # at a time, as floats
 
 
 def bootstrap_weights(groups: Sequence[str]) -> np.ndarray:
     """(1 + resamples, studies). A patient's or an article's studies are drawn together. Too few get no resamples."""
     names, group_of = np.unique(groups, return_inverse=True)
-    if len(names) < MIN_GROUPS:
-        return np.ones((1, len(groups)))
-    draws = np.random.default_rng(SEED).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
-    return np.vstack([np.ones(len(groups)), draws[:, group_of]])
+    weights = np.ones((1 + RESAMPLES * (len(names) >= MIN_GROUPS), len(groups)), np.uint8)  # a count is seldom above 8
+    generator, chances = np.random.default_rng(SEED), np.full(len(names), 1 / len(names))
+    for row in weights[1:]:
+        row[:] = generator.multinomial(len(names), chances)[group_of]
+    return weights
 
 
 def replicate(statistics: Statistics, weights: np.ndarray) -> Replicates:
+    step = max(_MOST_WEIGHTS // weights.shape[1], 1)
+    parts = [_scores(statistics, weights[start : start + step].astype(float)) for start in range(0, len(weights), step)]
+    counted = weights.any(1)  # a resample can miss a small subset altogether
+    return {name: np.where(counted, np.concatenate([part[name] for part in parts]), np.nan) for name in parts[0]}
+
+
+def _scores(statistics: Statistics, weights: np.ndarray) -> Replicates:
+    """A name with slashes is `source/finding/measure`, or `claim/kind/name/measure`."""
     scores: Replicates = {}
-    for family, rows in statistics.items():
-        if family.endswith("_head"):
-            scores |= head_scores(family.removesuffix("_head"), rows, weights)
-            continue
-        sums = weights @ rows
+    summed = {family: rows for family, rows in statistics.items() if not family.startswith("head/")}
+    ends = np.cumsum([rows.shape[1] for rows in summed.values()])
+    totals = np.split(weights @ np.hstack(list(summed.values()), dtype=float), ends[:-1], axis=1)
+    overuse = []
+    for family, sums in zip(summed, totals, strict=True):
+        kind, _, name = family.partition("/")
         if family in LABEL_SETS:
             scores |= clinical_scores(family, sums)
         elif family == "bleu":
             scores |= bleu_scores(sums)
         elif family == "meteor":
             scores |= meteor_scores(sums)
-        elif family == "modality":
-            scores["modality_accuracy"] = share(sums[:, 0], sums[:, 1])
+        elif family == "modality" or kind == "ratio":
+            scores[name or "modality_accuracy"] = share(sums[:, 0], sums[:, 1])
+        elif kind == "finding":
+            scores |= finding_scores(name, *sums.T)
+        elif kind == "claim":
+            hits, said, true, counted = sums.T
+            rates = {
+                "rate": share(said, counted),
+                "reference_rate": share(true, counted),
+                "supported": share(hits, said),
+            }
+            scores |= {f"{family}/{measure}": own for measure, own in rates.items()}
+            overuse.append(share(said - true, counted))
         else:
             scores[family] = share(sums[:, 0], weights.sum(1))
-    counted = weights.any(1)  # a resample can miss a small subset altogether
-    return {name: np.where(counted, values, np.nan) for name, values in scores.items()}
+    if overuse:
+        scores["largest_habit"] = np.maximum(np.max(overuse, axis=0), 0)
+    for source, findings in head_families(statistics).items():
+        scores |= {k: own for k, own in head_scores(source, findings, weights).items() if k not in scores}
+    return scores
 
 
 def point_scores(statistics: Statistics) -> dict[str, float]:

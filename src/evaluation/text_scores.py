@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .progress import progress
+
 Words = Sequence[str]
 Ngrams = Counter[tuple[str, ...]]
 Occurrence = tuple[tuple[str, ...], int]
@@ -18,6 +20,10 @@ Occurrence = tuple[tuple[str, ...], int]
 ORDERS = range(1, 5)
 _ROUGE_BETA = 1.2
 _CIDER_SIGMA = 6.0
+_COLUMNS = 12
+_TEXTS_KEPT = 3000  # a text's n-grams take about 25 kB
+
+CIDER_NEEDS = "it weighs a phrase by how few references hold it, so it needs at least two different references"
 
 
 def ngrams(words: Words, n: int) -> Ngrams:
@@ -40,26 +46,42 @@ class TextScorer:
     """Scores any number of systems against one set of references."""
 
     def __init__(self, references: Sequence[Words]) -> None:
-        counts = [[ngrams(words, n) for n in ORDERS] for words in references]
-        holders = Counter(gram for orders in counts for grams in orders for gram in grams)
-        self._unseen_weight = math.log(len(references)) ** 2
-        self._weights = {gram: math.log(len(references) / count) ** 2 for gram, count in holders.items()}  # IDF squared
-        self._references = list(map(self._text, references, counts))
-        self._predictions: dict[tuple[str, ...], _Text] = {}
+        self._references = list(map(tuple, references))
+        # IDF squared. An n-gram that one reference holds weighs as much as one that none does, so it is not kept.
+        self._rare_weight = math.log(len(references)) ** 2
+        self._weights: dict[tuple[str, ...], float] = {}
+        for n in ORDERS:
+            holders = Counter(gram for words in references for gram in ngrams(words, n))
+            weights = {count: math.log(len(references) / count) ** 2 for count in set(holders.values())}
+            self._weights |= {gram: weights[count] for gram, count in holders.items() if count > 1}
+        self._read = functools.lru_cache(maxsize=_TEXTS_KEPT)(self._text)
+
+    @property
+    def can_weigh_phrases(self) -> bool:
+        """CIDEr-D weighs a phrase by how few references hold it. If they are all the same, every weight is 0."""
+        return len(set(self._references)) > 1
 
     def statistics(self, predictions: Sequence[Words]) -> dict[str, np.ndarray]:
         """A row per study: BLEU's counts (matches, totals, reference length), and the value of each other metric."""
-        rows = np.array([self._row(self._read(p), r) for p, r in zip(predictions, self._references, strict=True)])
-        return _by_metric(rows)
+        return self.statistics_of([predictions])[0]
+
+    def statistics_of(self, runs: Sequence[Sequence[Words]]) -> list[dict[str, np.ndarray]]:
+        """The same for several lists of predictions at once, so that each reference is read once."""
+        rows = np.empty((len(runs), len(self._references), _COLUMNS))
+        studies = list(zip(self._references, *runs, strict=True))
+        for study, (reference, *predictions) in enumerate(progress(studies, "scoring text")):
+            wanted = self._read(reference)
+            rows[:, study] = [self._row(self._read(tuple(words)), wanted) for words in predictions]
+        return list(map(_by_metric, rows))
 
     def against(self, words: Words, references: Sequence[int]) -> dict[str, np.ndarray]:
         """The same rows for one text against each of these references."""
-        text = self._text(words, [ngrams(words, n) for n in ORDERS])
-        return _by_metric(np.array([self._row(text, self._references[index]) for index in references]))
+        text = self._text(words)
+        return _by_metric(np.array([self._row(text, self._read(self._references[index])) for index in references]))
 
     def against_all(self, words: Words) -> dict[str, np.ndarray]:
         """One text's ROUGE-1 and CIDEr-D against every reference, through an index of their n-grams."""
-        text, (index, lengths) = self._text(words, [ngrams(words, n) for n in ORDERS]), self._index
+        text, (index, lengths) = self._text(words), self._index
         matches, cosines = np.zeros((2, len(lengths)))
         for counts, norm in zip(text.counts, text.norms, strict=True):
             for key in filter(index.__contains__, occurrences(counts)):
@@ -77,21 +99,18 @@ class TextScorer:
     def _index(self) -> tuple[dict[Occurrence, tuple[np.ndarray, np.ndarray]], np.ndarray]:
         """For each occurrence, the references that have it and its part in their cosines. Then their lengths."""
         found: defaultdict[Occurrence, dict[int, float]] = defaultdict(dict)
-        for number, reference in enumerate(self._references):
+        for number, reference in enumerate(map(self._text, self._references)):
             for counts, norm in zip(reference.counts, reference.norms, strict=True):
                 for gram, repeat in occurrences(counts):
-                    found[gram, repeat][number] = counts[gram] * self._weights[gram] / (norm or 1)
+                    found[gram, repeat][number] = (
+                        counts[gram] * self._weights.get(gram, self._rare_weight) / (norm or 1)
+                    )
         index = {key: (np.array(list(own)), np.array(list(own.values()))) for key, own in found.items()}
-        return index, np.array([len(reference.words) for reference in self._references])
+        return index, np.array(list(map(len, self._references)))
 
-    def _read(self, words: Words) -> _Text:
-        key = tuple(words)
-        if key not in self._predictions:
-            self._predictions[key] = self._text(key, [ngrams(key, n) for n in ORDERS])
-        return self._predictions[key]
-
-    def _text(self, words: Words, counts: list[Ngrams]) -> _Text:
-        squares = (sum(n * n * self._weights.get(gram, self._unseen_weight) for gram, n in c.items()) for c in counts)
+    def _text(self, words: Words) -> _Text:
+        counts, weight, rare = [ngrams(words, n) for n in ORDERS], self._weights.get, self._rare_weight
+        squares = (sum(n * n * weight(gram, rare) for gram, n in own.items()) for own in counts)
         return _Text(words, counts, list(map(math.sqrt, squares)))
 
     def _row(self, prediction: _Text, reference: _Text) -> list[float]:
@@ -100,7 +119,8 @@ class TextScorer:
             shared = {gram: min(ours[gram], theirs[gram]) for gram in ours.keys() & theirs.keys()}
             matches.append(sum(shared.values()))
             if norms := prediction.norms[order] * reference.norms[order]:
-                cosines += math.fsum(n * theirs[gram] * self._weights[gram] for gram, n in shared.items()) / norms
+                weight, rare = self._weights.get, self._rare_weight
+                cosines += math.fsum(n * theirs[gram] * weight(gram, rare) for gram, n in shared.items()) / norms
 
         length, wanted = len(prediction.words), len(reference.words)
         common = _longest_common_subsequence(prediction.words, reference.words)

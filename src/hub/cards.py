@@ -12,7 +12,8 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import StrictUndefined, Template
 
-from radscribe.evaluation.names import HEADLINE_SCORES, in_table_order, score_title
+from radscribe.evaluation.names import HEADLINE_SCORES, in_table_order, main_claim_scores, score_title
+from radscribe.evaluation.plug_ins import PREFIX
 from radscribe.evaluation.rendering import format_table, score_rows
 from radscribe.folders import CARD_FILE
 from radscribe.inference.loading import locate, model_file
@@ -109,7 +110,9 @@ def _render(template: str, **fields: Any) -> str:
 
 
 def _shown(entry: Entry) -> list[str]:
-    return in_table_order([name for name, value in entry["metrics"].items() if name in _SHOWN and value is not None])
+    names = [name for name, value in entry["metrics"].items() if value is not None]
+    usual = {*_SHOWN, *main_claim_scores(names)}
+    return in_table_order([name for name in names if name in usual or name.startswith(PREFIX)])
 
 
 def _result(dataset: str, split: str, protocol: str, score: str, control: str, value: float) -> EvalResult:

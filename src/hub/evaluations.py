@@ -24,7 +24,12 @@ def summary_of(result: dict[str, Any]) -> dict[str, Any]:
         name: {key: control[key] for key in ("metrics", "p_model_no_better")}
         for name, control in result["controls"].items()
     }
-    return {key: result[key] for key in _KEPT} | {"controls": controls, "data_options": result.get("data_options")}
+    claims = {"claims": {"reader": result["claims"]["reader"]}} if result.get("claims") else {}
+    return (
+        {key: result[key] for key in _KEPT}
+        | claims
+        | {"controls": controls, "data_options": result.get("data_options")}
+    )
 
 
 def read_evaluations(folder: Path) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from radscribe.modeling.findings import NO_FINDING
-from radscribe.processing import RadiologyReportPipeline, label_report, read_image
+from radscribe.processing import Claims, RadiologyReportPipeline, read_image
 from radscribe.processing.directives import remove_directives
 from radscribe.processing.prose import split_sentences
 
@@ -111,7 +111,9 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
         **{name: result[name] for name in ("warnings", "removed", "notice", "findings")},
         images=originals,
         crops=[pipeline.processor.image_processor.seen_part(image.size) for image in originals],
-        sentences=[_with_cause(sentence, steering) for sentence in sentences],
+        sentences=[
+            _with_cause(sentence, pipeline.processor.read_report(sentence.text), steering) for sentence in sentences
+        ],
         flagged=flagged,
         finding_maps=finding_maps,
         regional_weights=None
@@ -120,10 +122,9 @@ def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[st
     )
 
 
-def _with_cause(sentence: Span, steering: Mapping[str, np.ndarray]) -> Span:
+def _with_cause(sentence: Span, claims: Claims, steering: Mapping[str, np.ndarray]) -> Span:
     """The decoder states a flagged finding because the label head told it to, so that sentence gets the head's map."""
-    labels = label_report(sentence.text)
-    stated = [name for name in steering if name in labels and labels[name].is_stated]
+    stated = [name for name in steering if name in claims.stated]
     regions = np.sum([steering[name] for name in stated], axis=0)
     return replace(sentence, map=regions / regions.sum()) if regions.any() else sentence
 

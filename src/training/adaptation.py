@@ -14,6 +14,7 @@ from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.tokenization_radscribe import extend_tokenizer
 
 from .assembly import build_model, build_processor
+from .labelling import finding_settings
 from .recipe import Recipe
 
 _BY_WORD = ("decoder.embeddings.words.weight", "lm_head.weight")
@@ -37,7 +38,10 @@ def adapt(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, Ra
     processor.casing = old_processor.casing | processor.casing
 
     settings: dict[str, Any] = (
-        old.config.to_dict() | recipe.model.config | {"vocab_size": len(tokenizer), "dtype": None}
+        old.config.to_dict()
+        | recipe.model.config
+        | finding_settings(recipe.model)
+        | {"vocab_size": len(tokenizer), "dtype": None}
     )
     settings["vision_config"] = old.config.vision_config
     old_names = list(old.config.thresholds)

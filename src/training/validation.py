@@ -12,14 +12,17 @@ from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from radscribe.evaluation.controls import shuffles
+from radscribe.evaluation.judges import MOST_UNREADABLE
 from radscribe.evaluation.label_head import auroc, break_even_threshold, has_enough_cases
 from radscribe.evaluation.protocols import plain_words
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores
 from radscribe.modeling.findings import label_targets
-from radscribe.processing.finding_labeller import PATHOLOGIES, STATE_CODES, label_report
+from radscribe.processing.claims import read_report
+from radscribe.processing.finding_labeller import STATE_CODES, labels_of
 
 from .batch_loading import load_batches
 from .batches import Batcher
+from .labelling import unreadable_share
 from .processes import StopSignal, together
 from .recipe import TrainingSection
 
@@ -103,13 +106,15 @@ class Validator:
         }
 
     def _finding_f1(self, texts: list[str]) -> float | None:
-        """Micro-F1 of the pathologies that the texts name against the data's labels, where the labeller knows any."""
-        config = self.model.config
-        columns = [index for index, name in enumerate(self.data.findings) if name in PATHOLOGIES]
-        if not columns:
+        """Micro-F1 of the findings that the texts name against the data's labels, where the vocabulary can read any."""
+        config, vocabulary = self.model.config, self.data.processor.get_vocabulary()
+        columns = [index for index, name in enumerate(self.data.findings) if name in vocabulary.tracked]
+        is_needed = "finding_f1" in self.settings.best_by  # a run that was stored may choose by it on any text
+        if not columns or (not is_needed and unreadable_share(self.data.studies, vocabulary) > MOST_UNREADABLE):
             return None
         names = [self.data.findings[index] for index in columns]
-        codes = [[STATE_CODES.get(row[name].state or "", 0) for name in names] for row in map(label_report, texts)]
+        rows = (labels_of(text, read_report(text, vocabulary), vocabulary, names).values() for text in texts)
+        codes = [[STATE_CODES.get(label.state or "", 0) for label in row] for row in rows]
         true, counted = label_targets(self.data.labels()[:, columns], config)
         said = label_targets(torch.tensor(codes), config)[0] & counted
         return float(2 * (said & true).sum() / (said.sum() + true.sum()).clamp(min=1))

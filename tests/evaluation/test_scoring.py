@@ -9,11 +9,11 @@ from radscribe.evaluation import score as score_texts
 from radscribe.evaluation.controls import best_fixed_text, shuffles
 from radscribe.evaluation.label_head import auroc, break_even_threshold
 from radscribe.evaluation.metrics import Bleu
-from radscribe.evaluation.modality import modality_of
 from radscribe.evaluation.protocols import Protocol
 from radscribe.evaluation.results import summarize
 from radscribe.evaluation.scoring import Settings, score_cases
 from radscribe.evaluation.statistics import bootstrap_weights, p_different
+from radscribe.processing.claims import named_modality
 
 REFERENCES = [report(*case) for case in CASES] * 10
 
@@ -75,7 +75,7 @@ def test_any_function_can_label():
 
 
 def test_captions_are_scored_by_modality():
-    assert [modality_of(text) for text in ("T2-weighted image", "CT angiography", "A duct")] == ["MRI", None, None]
+    assert [named_modality(text) for text in ("T2-weighted image", "CT angiography", "A duct")] == ["MRI", None, None]
     result = score(
         ["CT of the head", "A scan", "An MRI", "CT"], ["CT of the head", "CT", "MR scan", "A cyst"], task="caption"
     )

@@ -1,7 +1,5 @@
 import pytest
 
-import radscribe
-from radscribe.evaluation.clinical import CODED_FINDINGS, mesh_findings
 from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
 from radscribe.processing import label_report
 from radscribe.processing.finding_labeller import FINDINGS
@@ -104,9 +102,58 @@ SENTENCES = {
     "Stable cardiac silhouette and increased interstitial markings.": "",
     "Heart size is stable and the mediastinum is widened.": "+mediastinum",
     "Findings consistent with CHF.": "+edema",
+    "Overlapping ribs could obscure a small nodule.": "",
+    "No change calcified nodule.": "+lesion",
     "Left basilar opacity, atelectasis or pneumonia.": "+opacity ?atelectasis ?pneumonia",
     "Compared to May 3, consolidation has increased.": "+consolidation",
     "No effusion on the left. Small effusion on the right.": "+effusion",
+    # A line break inside a statement.
+    "We find no sign of\nConsolidation.": "-consolidation",
+    "NO EDEMA, ATELECTASIS, OR\nLARGE EFFUSION": "-edema -atelectasis -effusion",
+    "No lobar\nPneumonia\nis seen": "-pneumonia",
+    "No evidence of\n\nedema.": "-edema",
+    "Tiny pneumo-\nthorax.": "+ptx",
+    "No evidence of:\n- edema\n- fracture\nCardiomegaly is present.": "-edema -fracture +heart",
+    # A line break between statements, and one that was lost.
+    "HEART: no cardiomegaly\nBONES: rib fracture": "-heart +fracture",
+    "NO EDEMA\nCARDIOMEGALY": "-edema +heart",
+    "no edema\nright lower lobe pneumonia.": "-edema +pneumonia",
+    "No free air\nLarge effusion.": "+effusion",
+    "*no edema\n*effusion": "-edema +effusion",
+    "1) No edema\n2) Fracture": "-edema +fracture",
+    "no edema small right effusion": "-edema +effusion",
+    "There is no pneumothorax large effusion.": "-ptx -effusion",
+    # A denial after the finding.
+    "Edema \u2013 none": "-edema",
+    "Fracture? No. Effusion? Yes.": "-fracture +effusion",
+    "Edema: no\nLarge effusion": "-edema +effusion",
+    "Edema (no), effusion (yes)": "-edema +effusion",
+    "Edema = negative": "-edema",
+    "Pneumothorax: no pneumothorax is seen.": "-ptx",
+    "Pneumonia was ruled out.": "-pneumonia",
+    "Effusion - no pneumothorax.": "+effusion -ptx",
+    "Effusion: no change.": "+effusion",
+    "Basal opacity, ?pneumonia": "+opacity ?pneumonia",
+    # Contractions.
+    "There aren\u2019t any nodules.": "-lesion",
+    "The film doesn't show edema.": "-edema",
+    "A fracture isnt seen.": "-fracture",
+    "Pneumonia couldn't be excluded.": "?pneumonia",
+    "The effusion hasn't resolved.": "+effusion",
+    # History.
+    "Hx. of edema. Small effusion.": "+effusion",
+    "Pt with h/o pneumonia, now with an effusion.": "+effusion",
+    "PMHx: pneumothorax, fracture\nLarge left effusion": "+effusion",
+    "History: pneumonia. Effusion?\nFindings: no edema": "-edema",
+    "Pneumonia in 2019. Lobectomy for lung cancer.": "",
+    # Other words for a tumour.
+    "Right hilar neoplasm.": "+lesion",
+    "Appearances are suspicious for adenocarcinoma.": "?lesion",
+    "Known breast cancer. No metastases.": "-lesion",
+    # What spreadsheets, PDFs and web pages leave.
+    "No evidence of_x000D_\nedema_x000D_": "-edema",
+    "Basal in\ufb01ltrate and ate\u00adlec\u200btasis.": "+opacity +atelectasis",
+    "No&nbsp;edema<br>Small\u00a0effusion": "-edema +effusion",
 }
 
 
@@ -124,7 +171,16 @@ def test_the_deciding_words_come_with_the_label():
 
 
 @pytest.mark.parametrize(
-    ("text", "state"), [("Clear lungs.", "present"), ("A pacemaker.", "present"), ("Possible edema.", None), ("", None)]
+    ("text", "state"),
+    [
+        ("Clear lungs.", "present"),
+        ("A pacemaker.", "present"),
+        ("Possible edema.", None),
+        ("", None),
+        ("Congested lungs.", None),
+        ("Severe emphysema.", None),
+        ("Kein Erguss.", None),
+    ],
 )
 def test_no_finding(text, state):
     assert label_report(text)["No Finding"].state == state
@@ -132,13 +188,3 @@ def test_no_finding(text, state):
 
 def test_the_label_set_is_the_models():
     assert FINDINGS == CHEXPERT_FINDINGS
-
-
-def test_agreement_with_the_indexers_on_the_training_studies(real_data):
-    hits = said = coded = 0
-    for row in radscribe.load_dataset("iu_xray", real_data / "iu_xray")["train"].remove_columns("images"):
-        labels, truth = label_report(f"{row['findings']}\n\n{row['impression']}"), mesh_findings(row["mesh"])
-        for name in CODED_FINDINGS:
-            found, true = labels[name].state in ("present", "uncertain"), truth[FINDINGS.index(name)]
-            hits, said, coded = hits + (found and true), said + found, coded + true
-    assert 2 * hits / (said + coded) >= 0.925

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from radscribe.dataset_scripts.modality import modality_of
 from radscribe.evaluation.protocols import Protocol
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores, ngrams
+from radscribe.processing.claims import named_modality
 from radscribe.processing.prose import split_sentences
 from radscribe.processing.tokenization_radscribe import split_words
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 from radscribe.training.recipe import SelfCriticalSection
 
 from .finding_edits import claims, rules_out
@@ -25,8 +26,13 @@ class Rewards:
     """`references` says, for each training text, which texts its samples are scored against."""
 
     def __init__(
-        self, texts: Sequence[str], references: Sequence[Sequence[int]] | ReferencePool, settings: SelfCriticalSection
+        self,
+        texts: Sequence[str],
+        references: Sequence[Sequence[int]] | ReferencePool,
+        settings: SelfCriticalSection,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
+        self.vocabulary = vocabulary or vocabulary_of()
         self.weights = {name: weight for name, weight in settings.rewards.items() if weight}
         self.references, self.protocol = references, Protocol(settings.protocol, train_texts=texts)
         self.known_phrases = {phrase for text in texts for phrase in _phrases(text)}
@@ -39,13 +45,13 @@ class Rewards:
         # BLEU of one short text is mostly 0, so a text earns what it adds to a small corpus of unrelated pairs.
         unrelated = [self.scorer.against(words[index - 1], [index])["bleu"] for index in range(min(len(words), 500))]
         self.background = _BACKGROUND_TEXTS * np.concatenate(unrelated).mean(0)
-        self.modalities = np.array([modality_of(text) or "" for text in texts])
+        self.modalities = np.array([named_modality(text, vocabulary) or "" for text in texts])
 
     def __call__(self, study: int, text: str, findings: Mapping[str, bool]) -> float:
-        """`findings` are the pathologies that the decoder was told of, as present or not."""
+        """`findings` are those that the decoder was told of, as present or not."""
         earned = self._against_references(study, text)
         if "findings" in self.weights:
-            earned["findings"] = -finding_faults(text, findings)
+            earned["findings"] = -finding_faults(text, findings, self.vocabulary)
         earned["fluency"] = -len(_phrases(text) - self.known_phrases)
         earned["ending"] = -float(_ending(text) not in self.known_endings)
         earned["repetition"] = -repeated_words(text)
@@ -53,7 +59,10 @@ class Rewards:
         return sum(weight * earned[name] for name, weight in self.weights.items())
 
     def _against_references(self, study: int, text: str) -> dict[str, float]:
-        words, same_modality = self.protocol.words(text), self.modalities == (modality_of(text) or "none")
+        words, same_modality = (
+            self.protocol.words(text),
+            self.modalities == (named_modality(text, self.vocabulary) or "none"),
+        )
         if not isinstance(self.references, Sequence):
             weights, each = self.references.weights(study), self.scorer.against_all(words)
             return {name: float(weights @ scores) for name, scores in (each | {"modality": same_modality}).items()}
@@ -82,13 +91,13 @@ def _word_pairs(words: set[str]) -> set[tuple[str, str]]:
     return set(itertools.combinations(sorted(words), 2))
 
 
-def finding_faults(text: str, findings: Mapping[str, bool]) -> float:
+def finding_faults(text: str, findings: Mapping[str, bool], vocabulary: Vocabulary | None = None) -> float:
     """One for each finding missed, invented, or both stated and ruled out. A quarter for saying one thing twice."""
-    parts = split_sentences(text)
-    stated = Counter(name for part in parts for name in claims(part)[0])
-    denied = Counter(name for part in parts for name in claims(part)[1])
-    contradicted = stated.keys() & {name for part in parts for name in rules_out(part)}
-    wrong = sum((name in stated) != present for name, present in findings.items())
+    parts, vocabulary = split_sentences(text), vocabulary or vocabulary_of()
+    stated = Counter(name for part in parts for name in claims(part, vocabulary)[0])
+    denied = Counter(name for part in parts for name in claims(part, vocabulary)[1])
+    contradicted = stated.keys() & {name for part in parts for name in rules_out(part, vocabulary)}
+    wrong = sum((name in stated) != present for name, present in findings.items() if name in vocabulary.tracked)
     twice = stated.total() - len(stated) + denied.total() - len(denied) + len(parts) - len(set(parts))
     return wrong + len(contradicted) + twice / 4
 

@@ -1,0 +1,65 @@
+"""Reading a vocabulary from a user's file, or from a stored model."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from radscribe.dataset_scripts.tables import read_text
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
+
+from .loading import locate, model_file
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_MOST_CHARACTERS = 500_000
+
+
+class _Loader(yaml.BaseLoader):
+    """Every value stays text, or the word "no" would become False."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _refuse_repeats(str(key.value) for key, _ in node.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
+    """The vocabulary in a YAML or JSON file, or that of a model: a folder, a Hub id or a starter."""
+    path = Path(source).expanduser()
+    if not path.is_file() and path.suffix.lower() not in _SUFFIXES:
+        return stored_vocabulary(locate(source))
+    text = read_text(path)
+    try:
+        if len(text) > _MOST_CHARACTERS:
+            raise ValueError(f"a vocabulary may have up to {_MOST_CHARACTERS} characters")
+        is_json = path.suffix.lower() == ".json"
+        definition = json.loads(text, object_pairs_hook=_as_mapping) if is_json else yaml.load(text, _Loader)
+        return vocabulary_of(Vocabulary(definition or {}).definition)
+    except yaml.YAMLError as error:
+        hint = '; put quote marks around a phrase that starts with *, as in "*erguss"' if "alias" in str(error) else ""
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise ValueError(f"{path}{line}: not valid YAML: {getattr(error, 'problem', error)}{hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def stored_vocabulary(model: str | os.PathLike[str]) -> Vocabulary:
+    """The built-in one, unless the model was trained with another."""
+    file = model_file(model, "processor_config.json")
+    try:
+        return vocabulary_of(json.loads(file.read_text(encoding="utf-8")).get("vocabulary") if file else None)
+    except ValueError as error:
+        raise ValueError(f"{file}: cannot read its vocabulary: {error}") from None
+
+
+def _as_mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats(key for key, _ in pairs)
+    return dict(pairs)
+
+
+def _refuse_repeats(keys: Iterable[str]) -> None:
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} appears twice")

@@ -1,0 +1,114 @@
+"""Which findings a recipe's model learns, the vocabulary that reads them, and each study's labels."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from radscribe.dataset_scripts.study import Study
+from radscribe.evaluation.judges import MOST_UNREADABLE
+from radscribe.inference.loading import read_config
+from radscribe.inference.vocabularies import stored_vocabulary
+from radscribe.processing.claims import read_report
+from radscribe.processing.finding_labeller import FINDINGS, STATE_CODES, labels_of
+from radscribe.processing.finding_rules import NO_FINDING
+from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
+from radscribe.registration import FAMILIES
+
+from .recipe import ModelSection, Recipe
+
+_TEXTS_CHECKED = 1000
+
+logger = logging.getLogger(__name__)
+
+
+def vocabulary_for(parts: ModelSection) -> Vocabulary:
+    """The recipe's, or else that of the model that it starts from."""
+    if parts.vocabulary is None and parts.start_from:
+        return stored_vocabulary(parts.start_from)
+    return vocabulary_of(parts.vocabulary)
+
+
+def finding_settings(parts: ModelSection) -> dict[str, Any]:
+    """The config's fields that follow from the vocabulary. The recipe's own `model.config` wins."""
+    if not parts.capabilities.findings:
+        return {}
+    config_class, earlier = FAMILIES[parts.type].config, read_config(parts.start_from) if parts.start_from else {}
+    names = list(config_class(**{k: v for k, v in (earlier | parts.config).items() if k == "finding_names"}).thresholds)
+    if (own := parts.vocabulary) and "finding_names" not in parts.config:
+        names = list(vocabulary_of(own).labels if own["replace"] else dict.fromkeys([*names, *own["findings"]]))
+    devices = {*vocabulary_for(parts).devices, *vocabulary_of().devices, *earlier.get("device_findings", ())}
+    settings = {"finding_names": names, "device_findings": [name for name in names if name in devices]}
+    fields = {field.name for field in dataclasses.fields(config_class)} - parts.config.keys()
+    return {key: value for key, value in settings.items() if key in fields}
+
+
+def label_splits(
+    recipe: Recipe, splits: Sequence[list[Study]], findings: Sequence[str], is_resumed: bool
+) -> tuple[Sequence[list[Study]], str | None]:
+    """The studies with a label for each finding, and the labeller's name if it made any of those."""
+    if not findings:
+        return splits, None
+    vocabulary, studies = vocabulary_for(recipe.model), [study for split in splits for study in split]
+    labelled = [[_with_labels(study, findings, vocabulary) for study in split] for split in splits]
+    unlabelled = sum(not study.labels for study in studies)
+    lacking = [name for name in findings if any(study.labels and name not in study.labels for study in studies)]
+    _check_readable(recipe, splits[0], bool(unlabelled or lacking), is_resumed)
+    if unread := [name for name in findings if name not in {*vocabulary.terms, NO_FINDING}]:
+        logger.warning("the vocabulary has no words for %s, so no text is checked for that", ", ".join(unread))
+    if not (unlabelled or lacking):
+        return labelled, None
+    labeller = vocabulary.name
+    if unlabelled < len(studies):
+        gaps = [*([f"{unlabelled} studies"] if unlabelled else []), *lacking]
+        labeller = f"a label table and, for {' and '.join(gaps)} that it lacks, {labeller}"
+    logger.log(
+        logging.INFO if recipe.data.use_labeller else logging.WARNING, "the finding labels come from %s", labeller
+    )
+    return labelled, labeller
+
+
+def _with_labels(study: Study, findings: Sequence[str], vocabulary: Vocabulary) -> Study:
+    """The labeller gives a study the labels that it lacks.
+
+    A table that has some of CheXpert's findings must have all that the model learns, or two labellers' would be mixed.
+    """
+    if not (missing := [name for name in findings if name not in study.labels]):
+        return study
+    are_chexperts = set(FINDINGS).issubset(vocabulary.labels)
+    for name in missing:
+        if study.labels and ((are_chexperts and name in FINDINGS) or name not in {*vocabulary.terms, NO_FINDING}):
+            raise ValueError(f"the label table has no finding {name!r}: give a table that has it, or set finding_names")
+        if name not in vocabulary.terms and name != NO_FINDING:
+            raise ValueError(
+                f"the study {study.id} has no labels, and the labeller has no finding {name!r}: give a table that has "
+                "it, add it to model.vocabulary, or set finding_names"
+            )
+    labels = labels_of(study.text, read_report(study.text, vocabulary), vocabulary, missing)
+    codes = {name: STATE_CODES.get(label.state or "") for name, label in labels.items()}
+    return dataclasses.replace(study, labels=study.labels | codes)
+
+
+def _check_readable(recipe: Recipe, studies: Sequence[Study], labeller_is_used: bool, is_resumed: bool) -> None:
+    """Settings that train on a text's claims cannot work on text that the vocabulary cannot read."""
+    needs = {
+        "data.finding_edits": recipe.data.finding_edits,
+        "the findings reward": recipe.self_critical.extra_epochs and recipe.self_critical.rewards.get("findings"),
+        "best_by finding_f1": "finding_f1" in recipe.training.best_by,
+        "training.fit_label_head": recipe.training.fit_label_head and labeller_is_used,
+    }
+    sample, vocabulary = studies[:: len(studies) // _TEXTS_CHECKED + 1], vocabulary_for(recipe.model)
+    if (share := unreadable_share(sample, vocabulary)) <= MOST_UNREADABLE:
+        return
+    problem = (
+        f"the vocabulary, whose language is {vocabulary.language!r}, cannot read {share:.0%} of the training texts"
+    )
+    remedy = "pass --vocabulary FILE with the words of their language"
+    if not is_resumed and (needing := [name for name, is_on in needs.items() if is_on]):
+        raise ValueError(f"{problem}, which {needing[0]} needs; {remedy}")
+    loss = "the label head learns nothing from them" if labeller_is_used else "their findings are not scored"
+    logger.warning("%s, so %s; %s", problem, loss, remedy)
+
+
+def unreadable_share(studies: Sequence[Study], vocabulary: Vocabulary) -> float:
+    return sum(not read_report(study.text, vocabulary).readable for study in studies) / len(studies)
