@@ -24,6 +24,7 @@ def one_side(sides: Iterable[Side | None]) -> Side | None:
 class SideFinder:
     def __init__(self, cues: Cues) -> None:
         self._side = named(none=cues.no_side, left=cues.left, right=cues.right, bilateral=cues.both)
+        self._organ_side = whole_words(cues.organ_side)
         self._another_thing = whole_words(cues.another_thing)
         self._explanation = whole_words(cues.explanation)
         self._and = whole_words(cues.and_words)
@@ -47,6 +48,8 @@ class SideFinder:
         sides: list[list[Side]] = [[] for _ in spans]
         starts, follows = [start for start, _ in spans], set()
         for side, start, end in self.named_in(clause):
+            if self._organ_side.match(clause, start):
+                continue
             if (owner := self._owner(clause, spans, bisect.bisect_right(starts, start) - 1, start, end)) is not None:
                 sides[owner].append(side)
                 if start >= spans[owner][1]:

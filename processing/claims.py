@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .claim_sides import Side, SideFinder, one_side
 from .claim_states import MentionFinder, State
 from .clauses import ClauseCutter
-from .phrase_patterns import either, named, whole_words
+from .phrase_patterns import named, whole_words
 from .vocabulary import Vocabulary, vocabulary_of
 
 _MEASUREMENT = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)?[ -]?(?:[cm]m[23]?|(?:[cz]ent|mill)imet(?:er|re)s?|ml|cc|hu)\b")
@@ -82,7 +82,7 @@ class _Reader:
     def __init__(self, vocabulary: Vocabulary, is_caption: bool) -> None:
         self._language, self._is_caption, cues = vocabulary.words, is_caption, vocabulary.cues
         self._terms = vocabulary.diseases if is_caption else vocabulary.terms
-        self._cut = ClauseCutter(vocabulary, either(*(term.phrases for term in self._terms.values())))
+        self._cut = ClauseCutter(vocabulary, self._terms.values())
         self._mentions, self._sides = MentionFinder(self._terms, cues), SideFinder(cues)
         self._comparison = named(none=cues.no_comparison, some=cues.comparison)
         facets = vocabulary.facets if is_caption else {}

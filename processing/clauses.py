@@ -5,8 +5,9 @@ A line break may wrap a sentence or end a statement. The words on its two sides 
 
 import itertools
 import re
+from collections.abc import Collection
 
-from .phrase_patterns import either, whole_words
+from .phrase_patterns import Term, either, whole_words
 from .plain_text import plain_text
 from .vocabulary import Vocabulary
 
@@ -30,9 +31,11 @@ _NEAR, _FAR = 60, 200  # characters; they bound the work at each place
 
 
 class ClauseCutter:
-    """`mentions` is the pattern of everything that a text of this kind can name."""
+    """`terms` are all that a text of this kind can name."""
 
-    def __init__(self, vocabulary: Vocabulary, mentions: str) -> None:
+    def __init__(self, vocabulary: Vocabulary, terms: Collection[Term]) -> None:
+        mentions = either(*(term.phrases for term in terms))
+        self._phrase = whole_words(either(*(either(term.near_misses, term.denials) for term in terms), mentions))
         cues, self._is_english = vocabulary.cues, vocabulary.language == "en"
         joining = either(cues.and_words, cues.or_words)
         self._mention = whole_words(mentions)
@@ -102,7 +105,7 @@ class ClauseCutter:
             return False
         if (self._dangling.search(before) and not self._closing.search(before)) or self._continuation.match(after):
             return True
-        return any(m.start() < len(before) < m.end() for m in self._mention.finditer(f"{before} {after[:_NEAR]}"))
+        return any(m.start() < len(before) < m.end() for m in self._phrase.finditer(f"{before} {after[:_NEAR]}"))
 
     def _ends_statement(self, before: str, after: str, line: str) -> bool:
         if before.endswith((".", "!", "?")) or self._must_join(before, after):

@@ -33,6 +33,7 @@ class Cues:
     right: str = NEVER
     both: str = NEVER
     no_side: str = NEVER  # holds one of those words and means something else
+    organ_side: str = NEVER  # part of an organ's name, and so not where a finding beside it lies
     another_thing: str = NEVER  # a side after this is not that of the finding before it
     explanation: str = NEVER  # the finding after this lies where the one before it does
     # What no single image supports.
@@ -142,10 +143,11 @@ ENGLISH = Cues(
         r"bases|apices|(?<!and )(?:lower|upper) (?:lobes|lungs)",
     ),
     no_side=either(
-        r"(?:left|right) (?:atri\w+|ventric\w+|heart(?! border)|(?:panel|image|figure|column|picture)s?)",
+        r"(?:left|right) (?:panel|image|figure|column|picture)s?|both(?= (?:the )?\w+ and )",
         r"(?:left|right)[ -]to[ -](?:left|right)|right angles?|(?<=\()(?:\w+ )?(?:left|right)(?=\))",
         r"both (?:views|projections)|compared (?:to|with) the (?:left|right)|(?:left|right) (?:\w+ )?decubitus",
     ),
+    organ_side=r"(?:left|right) (?:atri\w+|ventric\w+|heart(?! border))",
     another_thing=r"with|without|no|tip|terminat\w+|ends?|ending|from|due to|secondary to",
     explanation=either(
         r"represent\w*|reflect\w*|suggest\w*|(?:consistent|compatible|keeping|associated) with|associated|adjacent",
@@ -176,6 +178,7 @@ ENGLISH = Cues(
         _DEGREE,
         r"a|an|the|any|evidence|signs?|definite|acute|large|overt|pulmonary|cardiac|lung|rib|air ?space|bony|patchy",
         r"heart|silhouette|mediastinum|aorta|(?:hemi)?diaphragm|xxxx",
+        r"borderline|upper|lower|middle|both|(?:demonstrate|show|reveal)s",
         r"\w+ing(?<!thickening)(?<!scarring)(?<!blunting)(?<!widening)(?<!finding)",
         r"\w+(?:ly|al|ar|ic|ive|ous|ent|ant|ed|ble)(?<!megaly)(?<!scar)",
     ),
@@ -188,7 +191,7 @@ ENGLISH = Cues(
         r"resolved|removed|removal|absent|excluded|ruled|effect|no longer|enlarged(?=[.,]|$)|(?:none|negative)(?! for)",
     ),
     closing=either(
-        rf"(?:is|are) {_SEEN}|(?<!previously )(?:seen|identified|noted|present|detected|demonstrated|appreciated)",
+        rf"(?:is|are) {_SEEN}|(?<!previously )(?<!or )(?:seen|identified|noted|present|detected|demonstrated)",
         r"clear|unremarkable|intact|limits|abnormalit(?:y|ies)|process|disease|findings|bilaterally",
     ),
     # "Large" alone is often the next item of a denial: "no pneumothorax large effusion".

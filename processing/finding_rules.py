@@ -17,10 +17,10 @@ def _link(words: int) -> str:
 _CALCIFIED = r"calci(?:fied|fic|fications?)"
 _SPINE = r"(?:spine|spinal|\w*vertebra\w*|dis[ck]s?|end ?plates?|\w*thoracic(?! aort)|\w*lumbar|facet|multilevel)"
 _JOINTS = r"(?:shoulders?|acromioclavicular|glenohumeral|ac joints?|humer\w+|hips?|knees?)"
+_FAR_BONES = r"(?:scaphoid|wrist|hand|radius|ulna|hip|femur|femoral|tibial?|ankle|foot|pelvi[sc]|skull)"
 _VESSELS = r"(?:vascul(?:ature|arity)|vascular markings|(?:pulmonary|central|hilar) (?:vessels|veins))"
 _DIAPHRAGM = r"(?:hemi-?)?diaphragms?"
-_TUMOUR = r"(?:tumou?rs?|\w*carcinomas?|cancers?|neoplas(?:ms?|ia)|malignanc(?:y|ies)|metastas[ie]s"
-_TUMOUR += r"|metastatic (?:disease|deposits?))"
+_TUMOUR = r"(?:tumou?rs?|\w*carcinomas?|cancers?|neoplas(?:ms?|ia)|malignanc(?:y|ies)|metastas[ie]s)"
 _OUTSIDE_THE_CHEST = (
     r"(?:thyroid|breast|neck|abdominal|pericardial|skin|muscle|bone|bony|osseous|skeletal|body|prostate|colon|rectal"
     r"|renal(?: cell)?|liver|hepatic|brain|testicular|ovarian|pancreatic|bladder|gastric|o?esophageal|laryngeal)"
@@ -79,13 +79,16 @@ FINDING_TERMS = {
         either(
             r"fractur\w+ (?:of |in |through )?" + gap(4) + r"(?:wires?|leads?|catheters?|screws?)",
             r"(?:wires?|leads?|catheters?|screws?) (?:(?:is|are|remains?|appears?) )?fractur\w+",
+            r"fractur\w+ (?:of|through) " + gap(5) + _FAR_BONES,
+            _FAR_BONES + r" fractur\w+",
         ),
     ),
     "Lung Lesion": Term(
         either(
             r"(?:micro)?nodules?|mass(?:es|-?like)?",
             r"(?:cavitary|cavitating|lung|pulmonary|spiculated|nodular|coin|lobe) lesions?",
-            r"(?:spiculated|(?:[cm]m|round|rounded|subcentimeter) (?:\w+ )?nodular) (?:densit|opacit)\w+",
+            r"spiculated (?:densit|opacit)\w+",
+            r"(?:lung|pulmonary) metastatic|metastatic (?:disease|deposits?) " + gap(4) + r"lungs?",
             _TUMOUR,
         ),
         either(

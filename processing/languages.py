@@ -42,6 +42,7 @@ bone bones bony osseous rib ribs soft tissue tissues air fluid wall artery vein 
 disease process findings finding impression exam examination study view views image images imaging film scan figure
 patient case year years month months arrow arrows white black contrast enhanced preoperative postoperative pre post
 nad wnl ok wires post status line lines device hardware
+fetal age week weeks day days hours dose type group picture sign bar scale operative ventricle ventricles
 initial final first second follow up treatment surgery measurement angle section plain
 """
 _ENGLISH_ENDINGS = ("ing", "ed", "ly", "ity", "ness", "ous", "omy", "athy", "aphy", "gram", "enia", "osis", "oma")

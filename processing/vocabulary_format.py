@@ -81,7 +81,7 @@ def _finding(given: Any, name: str) -> dict[str, Any]:
     place, keys = f"findings.{name}", ("phrases", "except", "denied_by", "sided", "device")
     entry = _mapping(given if isinstance(given, Mapping) else {"phrases": given}, place, keys)
     lists = {key: _phrases(entry[key], f"{place}.{key}") if entry.get(key) else [] for key in ("except", "denied_by")}
-    flags = {key: _flag(entry[key], f"{place}.{key}") for key in ("sided", "device") if key in entry}
+    flags: dict[str, bool] = {key: _flag(entry[key], f"{place}.{key}") for key in ("sided", "device") if key in entry}
     return {"phrases": _phrases(entry.get("phrases"), place), **lists, **flags}
 
 

@@ -6,6 +6,7 @@ has those three, and whether the study counts at all.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from radscribe.processing.claims import Claims
 from radscribe.processing.vocabulary import Vocabulary
 
 Rows = dict[str, np.ndarray]
+Ratios = dict[str, tuple[Any, Any]]  # by score, each study's part and whole
 
 SIDES = ("left", "right", "bilateral")
 BEYOND_THE_IMAGE = ("comparison", "measurement")
@@ -77,12 +79,14 @@ def report_rows(source: str, said: ClaimTable, true: ClaimTable) -> Rows:
 
 
 def caption_rows(said: ClaimTable, true: ClaimTable, vocabulary: Vocabulary) -> Rows:
-    ratios, rows = _agreement(said.stated, true.stated, "disease") if said.names else {}, {}
+    ratios, rows = _agreement(said.stated, true.stated, "disease") if said.names else {}, Rows()
     for facet in (*(name for name, values in vocabulary.facets.items() if values), "side"):
         ours, theirs = (np.array([getattr(own, facet) or "" for own in table.claims]) for table in (said, true))
         both = (ours != "") & (theirs != "")
         ratios |= {f"{facet}_stated": (both, theirs != ""), f"{facet}_right": (both & (ours == theirs), both)}
-        rows |= _rates(facet, {value: (ours == value, theirs == value) for value in vocabulary.facets.get(facet, ())})
+        # Every image has a plane, so a reference that names none says nothing against the prediction's.
+        values = {value: (ours == value, theirs == value) for value in vocabulary.facets.get(facet, ())}
+        rows |= {family: own & (theirs != "")[:, None] for family, own in _rates(facet, values).items()}
     wrong_side = np.any([said.names_side(side) & ~true.names_side(side) for side in SIDES], axis=0)
     invented = (said.stated & ~true.stated).any(1) | wrong_side
     ratios |= {"invented": (invented, 1), "unsupported": (invented | _unsupported_extras(said, true), 1)}
@@ -109,7 +113,7 @@ def _unsupported_extras(said: ClaimTable, true: ClaimTable) -> np.ndarray:
     return np.any([said.has(field) & ~true.has(field) for field in BEYOND_THE_IMAGE], axis=0)
 
 
-def _agreement(said: np.ndarray, true: np.ndarray, what: str) -> dict[str, tuple[np.ndarray, np.ndarray | int]]:
+def _agreement(said: np.ndarray, true: np.ndarray, what: str) -> Ratios:
     hits, claims, cases = (said & true).sum(1), said.sum(1), true.sum(1)
     return {
         f"{what}_precision": (hits, claims),
@@ -118,7 +122,7 @@ def _agreement(said: np.ndarray, true: np.ndarray, what: str) -> dict[str, tuple
     }
 
 
-def _ratios(prefix: str, ratios: Mapping[str, tuple[np.ndarray, np.ndarray | int]]) -> Rows:
+def _ratios(prefix: str, ratios: Ratios) -> Rows:
     columns = {name: np.stack(np.broadcast_arrays(*pair), axis=1) for name, pair in ratios.items()}
     return {f"ratio/{prefix}{name}": own.astype(np.int16) for name, own in columns.items()}
 

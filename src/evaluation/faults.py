@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from radscribe.processing.caption_rules import FACETS
+
 from .statistics import SIGNIFICANCE, Replicates, p_not_above
 
 Fault = tuple[float, str]  # how often it goes wrong, and the sentence
@@ -69,7 +71,8 @@ def _of_captions(metrics: dict[str, Any]) -> Iterator[Fault]:
 def _of_habits(result: dict[str, Any]) -> Iterator[Fault]:
     for habit in result["habits"][:_MOST_LISTED]:
         act = _BEYOND[habit["name"]] if habit["kind"] == "beyond" else f'says "{habit["name"]}"'
-        sentence = f"It {act} in {habit['rate']:.0%} of texts, and the references in {habit['reference_rate']:.0%}"
+        texts = f"texts whose reference names a {habit['kind']}" if habit["kind"] in FACETS else "texts"
+        sentence = f"It {act} in {habit['rate']:.0%} of {texts}, and the references in {habit['reference_rate']:.0%}"
         yield habit["rate"] - habit["reference_rate"], f"{sentence}; {habit['supported']:.0%} of those have support."
     # A side that is never named matters more than its share shows: the model gives every patient the other one.
     omissions = sorted(result["omissions"], key=lambda entry: entry["kind"] != "side")[:_MOST_LISTED]

@@ -20,7 +20,7 @@ from .mesh_coding import CODED_FINDINGS, MESH_ENTRIES, coded_findings
 from .progress import progress
 from .unavailable import UnavailableError
 
-MOST_UNREADABLE = 0.1  # past this share the texts are in another language, and the rest may pass only by chance
+MOST_UNREADABLE = 0.25  # past this share the texts are in another language, and the rest may pass only by chance
 
 
 class Judge:

@@ -37,7 +37,7 @@ def head_scores(source: str, findings: Mapping[str, np.ndarray], weights: np.nda
     The mean AUROC is over the findings with enough cases. `brier_base_rate` is that of a head that gives every study
     the finding's frequency.
     """
-    scores, areas, errors = {}, {}, {}
+    scores, areas, errors = dict[str, np.ndarray](), dict[str, np.ndarray](), {}
     for name, rows in findings.items():
         known = ~np.isnan(rows[:, 1])
         probabilities, present, own = rows[known, 0], rows[known, 1] > 0, weights if known.all() else weights[:, known]

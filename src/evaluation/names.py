@@ -12,8 +12,8 @@ CONTROL_NAMES = {
 }
 # Higher is better for each of these. The model is tested against its controls on them.
 HEADLINE_SCORES = (
-    *("mesh_finding_f1", "clinical_finding_f1", "caption_plane_right", "caption_region_right"),
     *("bleu4", "rougeL", "cider", "clinical_micro_f1_5", "mesh_micro_f1_4", "modality_accuracy"),
+    *("mesh_finding_f1", "clinical_finding_f1", "caption_plane_right", "caption_region_right"),
 )
 
 _SOURCES = {"mesh": "MeSH ", "clinical": "", "table": "label table: "}

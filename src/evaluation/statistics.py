@@ -72,7 +72,7 @@ def _scores(statistics: Statistics, weights: np.ndarray) -> Replicates:
         else:
             scores[family] = share(sums[:, 0], weights.sum(1))
     if overuse:
-        scores["largest_habit"] = np.maximum(np.max(overuse, axis=0), 0)
+        scores["largest_habit"] = np.maximum(np.fmax.reduce(overuse), 0)
     for source, findings in head_families(statistics).items():
         scores |= {k: own for k, own in head_scores(source, findings, weights).items() if k not in scores}
     return scores

@@ -102,7 +102,7 @@ def test_a_reporter_that_knows_four_findings_and_guesses_sides_is_told_so():
     said = ["Left basilar atelectasis."] * 3 + ["Clear lungs."]
     result = scored(
         [
-            Study(f"{n:02}", text="Text.", details={"mesh": mesh}).with_result(said[n % 4])
+            Study(f"{n:02}", text="See the image.", details={"mesh": mesh}).with_result(said[n % 4])
             for n, mesh in enumerate(coding)
         ]
     )

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -86,17 +87,22 @@ def test_without_radeval_its_metrics_are_skipped_and_never_zero(monkeypatch):
     assert "`radeval` extra" in result["skipped"]["green"] and "metric_green" not in result["metrics"]
 
 
-def test_the_real_radeval_runs_a_metric_that_needs_no_weights(capsys):
+@pytest.fixture
+def real_radeval(monkeypatch):
+    """Importing it would download a sentence splitter, which these metrics do not use."""
+    monkeypatch.setattr(pytest.importorskip("nltk", reason="it needs the `radeval` extra"), "download", Mock())
     pytest.importorskip("radeval")
+
+
+def test_the_real_radeval_runs_a_metric_that_needs_no_weights(real_radeval, capsys):
     result = score(TEXTS, TEXTS, meteor=False, metrics=["radeval:bleu", "radeval:nothing"])
     assert result["metrics"]["metric_bleu"] == pytest.approx(1) and not capsys.readouterr().out
     assert result["controls"]["shuffled"]["metrics"]["metric_bleu"] < 0.9
     assert "Unknown metric" in result["skipped"]["radeval:nothing"]
 
 
-def test_the_real_radeval_passes_on_its_four_models_values(monkeypatch):
+def test_the_real_radeval_passes_on_its_four_models_values(real_radeval, monkeypatch):
     """Its own adapters run. Each one's network is replaced by a function with that network's outputs."""
-    pytest.importorskip("radeval")
 
     def values(refs, hyps):
         return np.array(same(hyps, refs), float)

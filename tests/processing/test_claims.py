@@ -97,6 +97,7 @@ def test_what_no_single_image_supports(text, comparison, measurement):
         ("Chest X-ray with bilateral nodules but no effusion.", ("X-ray", None, "chest", "bilateral", {"mass"})),
         ("Radiograph of a fractured femoral neck.", ("X-ray", None, "spine or limb", None, {"fracture"})),
         ("Axial and coronal CT angiogram of the chest and abdomen.", (None, None, None, None, set())),
+        ("Ultrasound of a clot in the left atrium.", ("ultrasound", None, "chest", "left", {"clot"})),
         ("A hematoma beside the transverse colon.", (None, None, "abdomen and pelvis", None, {"bleeding"})),
     ],
 )

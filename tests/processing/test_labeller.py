@@ -148,6 +148,7 @@ SENTENCES = {
     "Pneumonia in 2019. Lobectomy for lung cancer.": "",
     # Other words for a tumour.
     "Right hilar neoplasm.": "+lesion",
+    "Metastatic deposits in both lungs.": "+lesion",
     "Appearances are suspicious for adenocarcinoma.": "?lesion",
     "Known breast cancer. No metastases.": "-lesion",
     # What spreadsheets, PDFs and web pages leave.
