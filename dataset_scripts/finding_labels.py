@@ -4,13 +4,13 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from radscribe.modeling.configuration_adcnet import CHEXPERT_FINDINGS
+from radscribe.processing.finding_rules import CHEXPERT_LABELS
 
 from .study import Labels
 from .tables import Row, Table, column_key, open_table, with_ids
 
 TEXT_COLUMNS = ("Reports", "Report Impression", "text")
-SPELLINGS = {column_key(name): name for name in CHEXPERT_FINDINGS} | {"airspace opacity": "Lung Opacity"}
+SPELLINGS = {column_key(name): name for name in CHEXPERT_LABELS} | {"airspace opacity": "Lung Opacity"}
 _BLANKS = {"", "nan", "na", "n/a", "null"}
 _NOT_FINDINGS = {"id", "study id", "subject id", "patient id", "patient", "group", "unnamed: 0"}
 _NOT_FINDINGS |= set(map(column_key, TEXT_COLUMNS))

@@ -1,15 +1,17 @@
 """From files and text to tensors, and back to prose. The files in this folder travel to the Hub as remote code."""
 
-# This sets off the registration, which imports the modules below and must not find one of them half imported.
-import transformers  # noqa: F401
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from .claims import Claim, Claims, read_caption, read_report
 from .finding_labeller import label_report
-from .image_processing_radscribe import RadscribeImageProcessor
 from .image_reading import ImageError, read_image
-from .pipeline_radscribe import RadiologyReportPipeline
-from .processing_radscribe import ADCNetProcessor, SwinBartProcessor
 from .vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from .image_processing_radscribe import RadscribeImageProcessor
+    from .pipeline_radscribe import RadiologyReportPipeline
+    from .processing_radscribe import ADCNetProcessor, SwinBartProcessor
 
 __all__ = [
     "ADCNetProcessor",
@@ -25,3 +27,17 @@ __all__ = [
     "read_image",
     "read_report",
 ]
+
+# These need torch, which takes seconds and most of a gigabyte. Reading and scoring text do without it.
+_HOMES = {
+    "ADCNetProcessor": ".processing_radscribe",
+    "RadiologyReportPipeline": ".pipeline_radscribe",
+    "RadscribeImageProcessor": ".image_processing_radscribe",
+    "SwinBartProcessor": ".processing_radscribe",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,18 +3,21 @@
 import io
 import os
 import re
+import sys
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Union
 
 import numpy as np
-import torch
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from .dicom_reading import TAGS_KEY, is_dicom, read_dicom
 from .pixel_ranges import MAX_PIXELS, check_size, from_unsigned, stretch
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ImageSource = Union[str, os.PathLike[str], bytes, Image.Image, np.ndarray, "Tensor"]
 
 EXACT_SIZE_KEY = "exact_size"  # in `info`: a reduced JPEG's last row and column are only partly image
 
@@ -68,7 +71,7 @@ def _cause(error: Exception) -> str:
 def _decode(source: ImageSource, least_side: int | None) -> Image.Image:
     if isinstance(source, Image.Image):
         return _from_pil(source)
-    if isinstance(source, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(source, torch.Tensor):  # no tensor exists before its import
         return _from_array((source.float() if source.is_floating_point() else source).numpy(force=True))
     if isinstance(source, np.ndarray):
         return _from_array(source)

@@ -8,6 +8,7 @@ from .text_cleaning import REDACTED
 
 # Hyphenated words and decimal numbers stay whole.
 WORD = r"\w+(?:(?:[-']|(?<=\d)\.(?=\d))\w+)*"
+TOKEN = rf"{WORD}|[^\w\s]"
 
 _SPACING = [
     (re.compile(r"(?<=\d)\. (?=\d)"), "."),  # a subword tokenizer's "3. 5 cm"
@@ -18,6 +19,11 @@ _SPACING = [
 ]
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\bvs\.)(?<!\bfig\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+", re.IGNORECASE)
 _SENTENCE_START = re.compile(rf"(?:^|(?<=[.?!] )(?<!\b\w\. )(?<!\bvs\. )(?<!\bfig\. )){WORD}")
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case words and punctuation marks, as the word tokenizer sees them."""
+    return re.findall(TOKEN, text.lower())
 
 
 def split_sentences(text: str) -> list[str]:

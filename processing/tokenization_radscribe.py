@@ -1,22 +1,15 @@
 """Building tokenizers. The results are stock `tokenizers` files, which load without any code of ours."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from .prose import WORD
+from .prose import TOKEN, split_words
 from .text_cleaning import REDACTED
 
 _SPECIAL = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-_TOKEN = rf"{WORD}|[^\w\s]"
-
-
-def split_words(text: str) -> list[str]:
-    """Lower-case words and punctuation marks, as the word tokenizer sees them."""
-    return re.findall(_TOKEN, text.lower())
 
 
 def _frequent_words(texts: Iterable[str], min_count: int) -> list[str]:
@@ -48,7 +41,7 @@ def extend_tokenizer(
 def _word_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="<unk>"))
     backend.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
-    backend.pre_tokenizer = pre_tokenizers.Split(Regex(_TOKEN), behavior="removed", invert=True)
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex(TOKEN), behavior="removed", invert=True)
     backend.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", words.index("</s>"))])
     return PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIAL)
 

@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from wrapt import register_post_import_hook
+
 from .arguments import parse_arguments
 
 
@@ -37,12 +39,16 @@ class _AboveProgressBar(logging.Handler):
 
 
 def _set_up_messages() -> None:
-    from transformers.utils.logging import set_tqdm_hook
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a caption's characters
     logger = logging.getLogger("radscribe")
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)
-    # transformers draws a bar for every load and save. Downloads keep theirs.
+    register_post_import_hook(_hide_bars, "transformers")  # the commands that read only text never import it
+
+
+def _hide_bars(_: object) -> None:
+    """transformers draws a bar for every load and save. Downloads keep theirs."""
+    from transformers.utils.logging import set_tqdm_hook
+
     set_tqdm_hook(lambda make_bar, args, kwargs: make_bar(*args, **(kwargs | {"disable": True})))

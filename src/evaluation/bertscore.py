@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from transformers import AutoTokenizer
-
-from radscribe.inference.pretrained import quiet_loading
 
 from .unavailable import UnavailableError
 
@@ -21,6 +18,10 @@ class BertScorer:
     """
 
     def __init__(self, model: str, layer: int | None = None) -> None:
+        from transformers import AutoTokenizer
+
+        from radscribe.inference.pretrained import quiet_loading
+
         try:
             import bert_score
         except ImportError:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from radscribe.processing.tokenization_radscribe import split_words
+from radscribe.processing.prose import split_words
 
 PROTOCOLS = ("plain", "r2gen", "imageclef", "none")
 UNKNOWN = "<unk>"

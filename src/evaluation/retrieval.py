@@ -8,7 +8,7 @@ import torch
 
 from radscribe.dataset_scripts.study import Study
 from radscribe.inference.feature_cache import cached_features
-from radscribe.inference.precision import choose_precision
+from radscribe.inference.precision import choose_device, has_bfloat16
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling import RadscribeConfig
 from radscribe.modeling.vision_tower import VisionTower
@@ -20,7 +20,9 @@ from .unavailable import UnavailableError
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
 
-def retrieve(studies: Sequence[Study], training: Sequence[Study], model: str, cache_dir: Path | None) -> list[str]:
+def retrieve(
+    studies: Sequence[Study], training: Sequence[Study], model: str, cache_dir: Path | None, device: str | None
+) -> list[str]:
     """Compare first views by the cosine of a frozen public tower's features, so that the control suits any system."""
     if [study.images for study in studies] == [study.images for study in training]:
         raise UnavailableError("on the training split each study would retrieve itself")
@@ -30,12 +32,13 @@ def retrieve(studies: Sequence[Study], training: Sequence[Study], model: str, ca
         raise UnavailableError(str(error)) from None
     tower = VisionTower(RadscribeConfig(vision_config=backbone.config, region_grid=2))
     tower.backbone = backbone
-    tower.to("cuda" if torch.cuda.is_available() else "cpu")
+    tower.to(chosen := choose_device(device))
+    precision = "bf16" if has_bfloat16(chosen) else "no"
     images = RadscribeImageProcessor("squash", 224, 224, **_IMAGENET)
 
     def describe(rows: Sequence[Study]) -> torch.Tensor:
         paths = [row.images[0] for row in rows]
-        features = cached_features(paths, tower, images, choose_precision("auto"), cache_dir)
+        features = cached_features(paths, tower, images, precision, cache_dir)
         if unreadable := [path for path in paths if path not in features]:
             raise UnavailableError(f"{unreadable[0]} cannot be read; --check-images leaves such studies out")
         return torch.from_numpy(np.stack([features[path] for path in paths])).flatten(1).float()

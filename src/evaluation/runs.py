@@ -1,14 +1,16 @@
-"""A whole evaluation: from a model or a file of predictions to a scored run."""
+"""A whole evaluation: from a model or a file of predictions to a scored run.
+
+What reads images is imported where it is used, so that scoring a file of text loads no torch.
+"""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from tqdm import tqdm
 
 from radscribe.dataset_scripts.loading import load_studies, parse_options
@@ -16,10 +18,6 @@ from radscribe.dataset_scripts.options import DataOptions
 from radscribe.dataset_scripts.splits import split_named
 from radscribe.dataset_scripts.study import Study
 from radscribe.folders import require_unused
-from radscribe.inference.loading import capabilities_of, load_pipeline, locate, stored_recipe
-from radscribe.inference.precision import choose_device, choose_dtype
-from radscribe.inference.stock_models import caption_with_stock_model
-from radscribe.inference.studies import describe_cached_studies, describe_studies
 from radscribe.inference.vocabularies import load_vocabulary, stored_vocabulary
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
@@ -29,7 +27,6 @@ from .cases import refuse
 from .options import RunningOptions, ScoringOptions, Split
 from .plug_ins import plug_in, read_metric_file
 from .results import summarize
-from .retrieval import retrieve
 from .run_files import save_predictions, save_results
 from .scoring import CLAIM_SCORES, Settings, score_cases
 
@@ -70,6 +67,10 @@ def evaluate_model(
         output_dir: A new folder for the predictions and results. Without one, nothing is saved.
         data: On the data set that the model was trained on, the options that are not set are those of its training.
     """
+    from radscribe.inference.loading import stored_recipe
+
+    from .model_outputs import describe
+
     folder, cache, readers = _new_folder(output_dir), _path(cache_dir), readers_of(scoring, model)
     trained = stored_recipe(model).get("data", {})
     if trained.get("dataset") == dataset:
@@ -77,7 +78,7 @@ def evaluate_model(
         data = parse_options(inherited | data.model_dump(exclude_unset=True))
     source = _load_split(dataset, data_dir, data, split)
     studies = source.studies or []
-    described, how = _describe(model, studies, running, trained.get("max_views"), cache)
+    described, how = describe(model, studies, running, trained.get("max_views"), cache)
 
     cases, errors = [], []
     for study, seen in zip(studies, tqdm(described, "writing", len(studies), unit="study"), strict=True):
@@ -94,7 +95,7 @@ def evaluate_model(
         "model": {"name": os.fspath(model), **how},
         "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
     }
-    return _score(cases, source, scoring, readers, folder, cache, facts)
+    return _score(cases, source, scoring, readers, folder, cache, facts, running.device)
 
 
 def score_file(
@@ -175,29 +176,6 @@ def _load_split(dataset: str, data_dir: PathName, options: DataOptions, split: s
     return _Source(studies, training, dataset, split)
 
 
-def _describe(
-    model: PathName, studies: Sequence[Study], options: RunningOptions, trained_views: int | None, cache: Path | None
-) -> tuple[Iterator[Study], dict[str, Any]]:
-    """The studies with the model's results, and how it is run."""
-    device, capabilities = choose_device(options.device), capabilities_of(model)
-    views = (options.max_views or trained_views) if capabilities and capabilities.several_views else 1
-    studies = [study.with_first_views(views) for study in studies]
-    how: dict[str, Any] = {"max_views": views, "prompt": options.prompt}
-    if capabilities is None:
-        if options.cache_features:
-            raise ValueError("--cache-features applies to radscribe's models only")
-        return caption_with_stock_model(locate(model), studies, options.prompt, device), how
-    if options.prompt:
-        raise ValueError("--prompt applies to stock captioning models only")
-    dtype = choose_dtype(options.dtype, device)
-    how |= {"dtype": str(dtype).removeprefix("torch."), "cache_features": options.cache_features}
-    if options.cache_features:
-        pipeline = load_pipeline(model, device=device, dtype=torch.float32)
-        return describe_cached_studies(pipeline, studies, options.batch_size, dtype, cache), how
-    pipeline = load_pipeline(model, device=device, dtype=dtype)
-    return describe_studies(pipeline, studies, options.batch_size, safety=False), how
-
-
 def _score(
     cases: Sequence[Study],
     source: _Source,
@@ -206,6 +184,7 @@ def _score(
     folder: Path | None,
     cache: Path | None,
     facts: dict[str, Any],
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Score and save. The predictions are saved first, so that a failure in scoring loses nothing."""
     if folder:
@@ -219,7 +198,9 @@ def _score(
     )
 
     def retrieved() -> dict[str, str]:
-        texts = retrieve(cases, source.training, options.retrieval_model, cache)
+        from .retrieval import retrieve
+
+        texts = retrieve(cases, source.training, options.retrieval_model, cache, device)
         return {case.id: text for case, text in zip(cases, texts, strict=True)}
 
     can_retrieve = source.dataset and source.training and options.retrieval

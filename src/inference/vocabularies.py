@@ -12,8 +12,6 @@ import yaml
 from radscribe.dataset_scripts.tables import read_text
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
-from .loading import locate, model_file
-
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_CHARACTERS = 500_000
 
@@ -30,7 +28,7 @@ def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
     """The vocabulary in a YAML or JSON file, or that of a model: a folder, a Hub id or a starter."""
     path = Path(source).expanduser()
     if not path.is_file() and path.suffix.lower() not in _SUFFIXES:
-        return stored_vocabulary(locate(source))
+        return stored_vocabulary(source)
     text = read_text(path)
     try:
         if len(text) > _MOST_CHARACTERS:
@@ -48,6 +46,8 @@ def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
 
 def stored_vocabulary(model: str | os.PathLike[str]) -> Vocabulary:
     """The built-in one, unless the model was trained with another."""
+    from .loading import model_file  # it imports torch, which a vocabulary's file does not need
+
     file = model_file(model, "processor_config.json")
     try:
         return vocabulary_of(json.loads(file.read_text(encoding="utf-8")).get("vocabulary") if file else None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CASES, report, write_csv
+from helpers import CASES, report, run_python, write_csv
 from vocabularies import AZYGOS, GERMAN, german_report, write_vocabulary
 
 from radscribe.app.run_review import read_run
@@ -192,6 +192,16 @@ def test_a_saved_run_joins_scores_to_studies_by_id_and_keeps_its_vocabulary(tmp_
     capsys.readouterr()
     assert main(["compare", "run", "same"]) == 0 and capsys.readouterr().out.splitlines()[1].startswith("finding F1")
     assert main(["compare", "run", "plain"]) == 1 and "different labellers" in capsys.readouterr().err
+
+
+def test_scoring_and_labelling_text_load_no_torch(tmp_path):
+    """Its import alone would take most of the gigabyte that 20,000 pairs are allowed."""
+    write_csv(Path("t.csv"), [["id", "text", "prediction", "reference"], *([n, *["Edema."] * 3] for n in range(5))])
+    vocabulary = write_vocabulary(tmp_path, AZYGOS)
+    commands = [f"score t.csv --no-meteor --output-dir run --vocabulary {vocabulary}", "compare run run", "label t.csv"]
+    code = "import sys; from radscribe.cli import main; print([main(c.split()) for c in sys.argv[1:]], *sys.modules)"
+    last_line = run_python("-c", code, *commands).splitlines()[-1]
+    assert last_line.startswith("[0, 0, 0]") and "torch" not in last_line.split()
 
 
 def test_label_gives_every_claim_on_request(capsys):

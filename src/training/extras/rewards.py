@@ -9,8 +9,7 @@ import numpy as np
 from radscribe.evaluation.protocols import Protocol
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores, ngrams
 from radscribe.processing.claims import named_modality
-from radscribe.processing.prose import split_sentences
-from radscribe.processing.tokenization_radscribe import split_words
+from radscribe.processing.prose import split_sentences, split_words
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 from radscribe.training.recipe import SelfCriticalSection
 
