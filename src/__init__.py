@@ -5,6 +5,8 @@ classes, and the `radiology-report` pipeline.
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from wrapt import register_post_import_hook
@@ -14,15 +16,26 @@ if TYPE_CHECKING:
     from .hub.upgrading import upgrade
     from .inference.explanations import explain
     from .inference.loading import load_pipeline
+    from .inference.vocabularies import load_vocabulary
     from .registration import register_model
     from .runtime import optimize
 
-__all__ = ["explain", "load_dataset", "load_pipeline", "optimize", "register_dataset", "register_model", "upgrade"]
+__all__ = [
+    "explain",
+    "load_dataset",
+    "load_pipeline",
+    "load_vocabulary",
+    "optimize",
+    "register_dataset",
+    "register_model",
+    "upgrade",
+]
 
 _HOMES = {
     "explain": ".inference.explanations",
     "load_dataset": ".dataset_scripts",
     "load_pipeline": ".inference.loading",
+    "load_vocabulary": ".inference.vocabularies",
     "optimize": ".runtime",
     "register_dataset": ".dataset_scripts",
     "register_model": ".registration",
@@ -39,4 +52,16 @@ def __getattr__(name: str) -> Any:
 
 
 # Registering imports torch, which takes seconds. So it waits for transformers, whether that comes before or after.
-register_post_import_hook(lambda _: importlib.import_module(".registration", __name__), "transformers")
+# If one of these modules is what imports transformers, it waits for that too, since it needs them whole.
+_PROCESSORS = [f"{__name__}.processing.{name}_radscribe" for name in ("image_processing", "pipeline", "processing")]
+_imported: set[str] = set()
+
+
+def _register(module: ModuleType) -> None:
+    _imported.add(module.__name__)
+    if "transformers" in _imported and all(name in _imported or name not in sys.modules for name in _PROCESSORS):
+        importlib.import_module(".registration", __name__)
+
+
+for _name in (*_PROCESSORS, "transformers"):
+    register_post_import_hook(_register, _name)

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from .claim_options import add_claim_scoring_options, add_rexrank_option, add_vocabulary_option
 from .options import (
     CACHE_HELP,
     DATASET_HELP,
@@ -38,6 +39,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     generate = command("generate", "Write a report or caption for each study.", epilog=NOTICE)
     _add_model_and_images(generate)
     option(generate, "manifest", type=Path, metavar="FILE", help="CSV or JSON Lines with the columns id and images")
+    add_rexrank_option(generate)
     option(generate, "json", action="store_true", help="print one JSON object per study")
     option(generate, "no_safety", action="store_true", help="print the unfiltered text, without warnings")
     add_running_options(generate)
@@ -114,13 +116,16 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     evaluate = command("evaluate", "Run a model on a split, and score it beside its controls.")
     evaluate.add_argument("model", metavar="MODEL", help=f"{_MODEL_HELP}; or a stock captioning model")
     add_scoring_options(evaluate, needs_dataset=True)
+    add_claim_scoring_options(evaluate)
     option(evaluate, "max_views", type=positive, metavar="N", help="views per study (default: as in training)")
     option(evaluate, "cache_features", action="store_true", help="keep the tower's features for models that share it")
     option(evaluate, "prompt", help="text for a stock captioning model to continue")
     add_running_options(evaluate)
 
     score = command("score", "Score any system's predictions.")
-    score.add_argument("pairs", metavar="PAIRS", type=Path, help="CSV or JSON Lines: id, prediction, reference")
+    score.add_argument(
+        "pairs", metavar="PAIRS", type=Path, help="a table of id, prediction and reference, or a ReXrank submission"
+    )
     option(score, "id_column", default="id", metavar="NAME", help="another name for that column")
     option(score, "prediction_column", default="prediction", metavar="NAME", help="another name for that column")
     option(score, "references", type=Path, metavar="FILE", help="a table of id and text, or annotation.json")
@@ -128,6 +133,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(score, "prediction_labels", type=Path, metavar="FILE", help="another labeller's table for the predictions")
     option(score, "reference_labels", type=Path, metavar="FILE", help="and its table for the references")
     add_scoring_options(score, needs_dataset=False)
+    add_claim_scoring_options(score)
+    option(
+        score,
+        "metric_file",
+        dest="metric_files",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="another metric's values for each prediction; may be repeated",
+    )
 
     compare = command("compare", "Compare scored runs, with paired tests against the first.")
     compare.add_argument("runs", metavar="RUN", nargs="+", type=Path, help="a run, or a folder of one run per seed")
@@ -136,8 +152,11 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(compare, "plot", type=Path, metavar="FILE", help="also draw a figure: .png, .pdf or .svg")
     option(compare, "json", action="store_true", help="print JSON")
 
-    label = command("label", "Label chest X-ray reports with 14 findings.")
+    label = command("label", "Read what reports or captions claim.")
     label.add_argument("reports", metavar="REPORTS", type=Path, help="CSV or JSON Lines: id, text")
+    option(label, "all", action="store_true", help="every finding of the vocabulary, and not only CheXpert's 14")
+    option(label, "task", choices=["report", "caption"], default="report", help="default: report")
+    add_vocabulary_option(label)
     option(label, "json", action="store_true", help="print one JSON object per report")
 
     data = command("data", "Inspect a data set, or write it as Parquet.")
@@ -184,8 +203,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
             train.error("--hub_model_id, --public and --example need --push_to_hub")
     elif arguments.command == "generate" and not any(word.startswith("-") for word in rest):
         arguments.paths += map(Path, rest)  # argparse leaves the paths that follow an option
-        if bool(arguments.paths) == bool(arguments.manifest) or (arguments.study and arguments.manifest):
-            generate.error("give either image paths (with or without --study), or --manifest")
+        sources = sum(map(bool, (arguments.paths, arguments.manifest, arguments.rexrank)))
+        if sources != 1 or (arguments.study and not arguments.paths):
+            generate.error("give either image paths (with or without --study), or --manifest, or --rexrank")
     elif arguments.command == "explain" and not any(word.startswith("-") for word in rest):
         arguments.paths += map(Path, rest)
         is_page = arguments.output and arguments.output.suffix.lower() in (".html", ".htm", ".png")

@@ -7,7 +7,6 @@ import torch
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from radscribe.dataset_scripts.study import Study
-from radscribe.inference.loading import read_config
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling.findings import label_targets
 from radscribe.processing import RadscribeImageProcessor
@@ -17,14 +16,16 @@ from radscribe.processing.tokenization_radscribe import add_domain_tokens, build
 from radscribe.registration import FAMILIES
 
 from .batches import label_row
+from .labelling import finding_settings, vocabulary_for
 from .recipe import ModelSection, Recipe
 from .transplant import bart_sizes, load_bart_decoder, respell_embeddings, transplant_embeddings
 
 
 def finding_names(parts: ModelSection) -> list[str]:
     """The labels that the model learns, if it learns any."""
-    earlier = read_config(parts.start_from) if parts.start_from else {}
-    chosen = {key: value for key, value in (earlier | parts.config).items() if key == "finding_names"}
+    if not parts.capabilities.findings:
+        return []
+    chosen = {key: value for key, value in (finding_settings(parts) | parts.config).items() if key == "finding_names"}
     return list(FAMILIES[parts.type].config(**chosen).thresholds)
 
 
@@ -49,7 +50,7 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
     for key in fixed.keys() & parts.config.keys():
         if parts.config[key] != fixed[key]:
             raise ValueError(f"model.config.{key} is {parts.config[key]}, but the model's parts fix it at {fixed[key]}")
-    model = build_model(recipe, parts.config | fixed, tokenizer, studies)
+    model = build_model(recipe, finding_settings(parts) | parts.config | fixed, tokenizer, studies)
     if tower is not None:
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
     if bart is not None:
@@ -68,6 +69,7 @@ def build_processor(recipe: Recipe, tokenizer: PreTrainedTokenizerBase, texts: S
         tokenizer,
         max_text_length=recipe.text.max_tokens,
         casing={} if keeps_case else learn_casing(texts),
+        vocabulary=vocabulary_for(recipe.model).definition,
     )
 
 

@@ -44,6 +44,8 @@ class Run:
         self.monitor, self.loss_watch = Monitor(folder, accelerator), LossWatch()
 
     def resume(self, checkpoint: Path, progress: Progress) -> None:
+        if progress.data_fingerprint == self.prepared.first_fingerprint:
+            progress.data_fingerprint = self.progress.data_fingerprint
         if progress.data_fingerprint != self.progress.data_fingerprint:
             raise ValueError(
                 f"{checkpoint}: the studies, texts or labels have changed since; --start_from takes new data"

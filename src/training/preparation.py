@@ -13,14 +13,12 @@ from accelerate.utils import set_seed
 
 from radscribe.dataset_scripts.loading import load_studies
 from radscribe.dataset_scripts.study import Study
-from radscribe.evaluation.cases import fingerprint
 from radscribe.evaluation.results import package_versions
 from radscribe.hub.cards import describe_base
 from radscribe.inference.feature_cache import cached_features
 from radscribe.inference.loading import load_model, read_config
 from radscribe.modeling import RadscribeModel
 from radscribe.processing import ImageError, read_image
-from radscribe.processing.finding_labeller import LABELLER_NAME, STATE_CODES, label_report
 from radscribe.processing.read_ahead import read_ahead
 from radscribe.runtime import optimize
 
@@ -28,7 +26,9 @@ from .adaptation import adapt
 from .add_ons import AddOn, SideParameter, Stage
 from .assembly import assemble, finding_names
 from .augmentation import Augmentation
-from .batches import Batcher, label_row
+from .batches import Batcher
+from .fingerprints import data_fingerprint, first_fingerprint
+from .labelling import label_splits
 from .recipe import DataSection, Recipe
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
@@ -46,6 +46,7 @@ class Prepared:
     later_stages: Sequence[Stage]
     side_parameters: Mapping[str, SideParameter]
     facts: dict[str, Any]
+    first_fingerprint: str | None = None  # of this data, if the first release wrote the checkpoint and hashed otherwise
 
 
 def lineage(recipe: Recipe) -> list[str]:
@@ -64,7 +65,8 @@ def prepare_run(
 ) -> Prepared:
     """The test split is never read. Processes that share a disk share its caches: one builds, and the others wait."""
     data, findings = recipe.data, finding_names(recipe.model)
-    splits, labeller = _read_splits(data, data_dir, findings)
+    as_read = _read_splits(data, data_dir)
+    splits, labeller = label_splits(recipe, as_read, findings, is_resumed=checkpoint is not None)
     if recipe.images.resize_mode == "shortest_side":
         _warn_if_squashed(splits[0])
 
@@ -98,13 +100,9 @@ def prepare_run(
         raise ValueError(f"{data_dir}: no validation study can be read")
     validation.studies = readable
 
-    rows = (
-        [str(number), study.id, study.text, str(label_row(study, findings) or None)]
-        for number, study in enumerate([*splits[0], *splits[1]])
-    )
     facts = {
         "dataset": data.dataset,
-        "data_fingerprint": fingerprint(rows),
+        "data_fingerprint": data_fingerprint([*as_read[0], *as_read[1]], findings),
         "train_studies": len(training.studies),
         "validation_studies": len(validation.studies),
         "labeller": labeller,
@@ -117,39 +115,20 @@ def prepare_run(
     }
     stages = [stage for add_on in add_ons for stage in add_on.stages(model, training)]
     side = {name: own for add_on in add_ons for name, own in add_on.side_parameters(model, training).items()}
-    return Prepared(model, training, validation, stages, side, facts)
+    earlier = first_fingerprint(checkpoint, [*as_read[0], *as_read[1]], findings) if checkpoint else None
+    return Prepared(model, training, validation, stages, side, facts, earlier)
 
 
-def _read_splits(data: DataSection, data_dir: Path, findings: Sequence[str]) -> tuple[list[list[Study]], str | None]:
-    """The training and validation studies, and the labeller's name if it made any of their labels."""
-    limits = {"train": data.max_train_studies, "validation": data.max_validation_studies}
-    splits, unlabelled = [], 0
+def _read_splits(data: DataSection, data_dir: Path) -> list[list[Study]]:
+    """The training and validation studies, with only the labels that the data brings."""
+    limits, splits = {"train": data.max_train_studies, "validation": data.max_validation_studies}, []
     for split, studies in zip(limits, load_studies(data.dataset, data_dir, data, list(limits)), strict=True):
         if not (studies := studies[: limits[split]]):
             raise ValueError(f"{data_dir}: the {split} split is empty")
         if data.use_labeller:
             studies = [replace(study, labels={}) for study in studies]
-        splits.append([_labelled(study.with_first_views(data.max_views), findings) for study in studies])
-        unlabelled += sum(not study.labels for study in studies)
-    if not (findings and unlabelled):
-        return splits, None
-    labeller = LABELLER_NAME
-    if unlabelled < sum(map(len, splits)):
-        labeller = f"a label table and, for {unlabelled} studies that it lacks, {labeller}"
-    logger.log(logging.INFO if data.use_labeller else logging.WARNING, "the finding labels come from %s", labeller)
-    return splits, labeller
-
-
-def _labelled(study: Study, findings: Sequence[str]) -> Study:
-    """A study that brings no labels gets them from the labeller."""
-    source = "the label table"
-    if findings and not study.labels:
-        source = f"the study {study.id} has no labels, and the labeller"
-        codes = {name: STATE_CODES.get(label.state or "") for name, label in label_report(study.text).items()}
-        study = replace(study, labels=codes)
-    if missing := [name for name in findings if name not in study.labels]:
-        raise ValueError(f"{source} has no finding {missing[0]!r}: give a table that has it, or set finding_names")
-    return study
+        splits.append([study.with_first_views(data.max_views) for study in studies])
+    return splits
 
 
 def _readable(data: Batcher, strict: bool, workers: int) -> list[Study]:

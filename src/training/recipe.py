@@ -1,5 +1,6 @@
 """The typed form of a recipe. docs/recipes.md describes each key."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -19,8 +20,9 @@ from pydantic_core import PydanticKnownError
 
 from radscribe.dataset_scripts.loading import LOADERS
 from radscribe.dataset_scripts.options import DataOptions, comma_list
+from radscribe.inference.vocabularies import load_vocabulary
 from radscribe.modeling import Capabilities
-from radscribe.processing.finding_labeller import PATHOLOGIES
+from radscribe.processing.vocabulary import vocabulary_of
 from radscribe.registration import FAMILIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -42,6 +44,11 @@ def _one_of(registry: Mapping[str, object]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _definition(given: Any) -> Any:
+    """A vocabulary's file is read into the recipe, so that the stored recipe stands alone."""
+    return (load_vocabulary(given) if isinstance(given, str | os.PathLike) else vocabulary_of(given)).definition
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -56,6 +63,7 @@ class ModelSection(Section):
     embeddings: str | None = None
     transplant: Literal["raw", "mapped"] = "raw"
     freeze_embeddings_epochs: NonNegativeInt = 0
+    vocabulary: Annotated[dict[str, Any] | None, BeforeValidator(_definition)] = None
     config: dict[str, Any] = {}
 
     @property
@@ -194,9 +202,11 @@ class Recipe(Section):
             self.training.fit_thresholds or self.data.finding_edits or "findings" in self.self_critical.rewards
         ):
             raise ValueError(f"fit_thresholds, finding_edits and the findings reward need findings, which {kind} lacks")
-        names = self.model.config.get("finding_names", PATHOLOGIES) if can.findings else ()
-        if "finding_f1" in self.training.best_by and not any(name in names for name in PATHOLOGIES):
-            raise ValueError("training.best_by: finding_f1 needs a model with some of CheXpert's findings")
+        tracked = vocabulary_of(self.model.vocabulary).tracked
+        names = self.model.config.get("finding_names", tracked)
+        is_read = any(name in names for name in tracked) or (self.model.start_from and not self.model.vocabulary)
+        if "finding_f1" in self.training.best_by and not (can.findings and is_read):
+            raise ValueError("training.best_by: finding_f1 needs a model with some of the vocabulary's findings")
         if (self.training.fit_label_head or self.self_critical.neighbours) and not self.training.cache_features:
             raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
         if self.self_critical.pooled_references and not self.training.cache_features:

@@ -11,7 +11,6 @@ from torch.nn.utils.rnn import pad_sequence
 from radscribe.modeling import RadscribeModel
 from radscribe.modeling.findings import label_targets, overrule
 from radscribe.modeling.global_batch import global_mean
-from radscribe.processing.finding_labeller import PATHOLOGIES
 from radscribe.training.add_ons import AddOn, Stage
 from radscribe.training.batches import Batch, Batcher, image_inputs
 from radscribe.training.optimization import rate_factor
@@ -48,7 +47,7 @@ class SelfCritical:
         self.schedule = TrainingSection(epochs=self.epochs, schedule="cosine", warmup_steps=_WARMUP_STEPS)
         texts = [data.processor.clean_text(study.text) for study in data.studies]
         references = ReferencePool(data) if settings.pooled_references else nearest_studies(data, settings.neighbours)
-        self.rewards = Rewards(texts, references, settings)
+        self.rewards = Rewards(texts, references, settings, data.processor.get_vocabulary())
         self.usual_length = sum(len(text.split()) for text in texts) / len(texts)
 
     def rate_factor(self, step: int, steps_per_epoch: int) -> float:
@@ -65,7 +64,7 @@ class SelfCritical:
                 label_targets(batch["finding_labels"], config)[0], batch.get("findings"), config
             )
             rows = (zip(config.finding_names, row, strict=True) for row in inputs["findings"].tolist())
-            told = [{name: state for name, state in row if name in PATHOLOGIES} for row in rows]
+            told = list(map(dict, rows))
 
         length = min(self.settings.sample_tokens, self.processor.max_text_length)
         options: dict[str, Any] = _SAMPLING | {
