@@ -17,12 +17,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from radscribe import load_pipeline
 from radscribe.dataset_scripts.loading import load_studies
-from radscribe.dataset_scripts.modality import modality_of
 from radscribe.dataset_scripts.study import Study
-from radscribe.evaluation.clinical import CODED_FINDINGS, mesh_findings
 from radscribe.evaluation.label_head import auroc
+from radscribe.evaluation.mesh_coding import CODED_FINDINGS, coded_findings
 from radscribe.inference.precision import choose_dtype, default_device
-from radscribe.processing.finding_labeller import FINDINGS
+from radscribe.processing.claims import named_modality
 from radscribe.training import familiar_images
 from radscribe.training.health import stutters
 from radscribe.training.recipe_files import load_recipe
@@ -38,9 +37,12 @@ _CAPTION |= {
     "encoder_learning_rate": "2e-4",
     "max_validation_studies": "8",
 }
+_LEARNED_WEIGHTS = {"loss_weighting": "uncertainty", "text_weight": "0.2"}
+_LEARNED_WEIGHTS |= {"anomaly_weight": "0.4", "contrastive_weight": "0.4"}
 _OWN_EMBEDDINGS = {"embeddings": "null", "domain_tokens": "0", "freeze_embeddings_epochs": "0"}
 RUNS = {
     "adcnet-iu": ("adcnet-iu", _CHEST),
+    "adcnet-learned-weights": ("adcnet-iu", _CHEST | _LEARNED_WEIGHTS),
     "swin-bart-roco": ("swin-bart-roco", _CAPTION),
     "swin-bart-own-embeddings": ("swin-bart-roco", _CAPTION | _OWN_EMBEDDINGS),
 }
@@ -97,11 +99,11 @@ def measure(folder: Path, studies: list[Study]) -> dict[str, Any]:
         "stuttering_references": fmean(map(stutters, references)),
     }
     if not model.config.capabilities.findings:
-        named = [(modality_of(text), modality_of(own)) for text, own in zip(texts, references, strict=True)]
+        named = [(named_modality(text), named_modality(own)) for text, own in zip(texts, references, strict=True)]
         return scores | {"modality_accuracy": fmean(said == true for said, true in named if true)}
-    coded = np.array([mesh_findings(study.details["mesh"]) for study in studies]) > 0
+    coded = [coded_findings(study.details["mesh"]) for study in studies]
     areas = {
-        name: float(auroc(np.array([row[name] for row in probabilities]), coded[:, FINDINGS.index(name)]))
+        name: float(auroc(np.array([row[name] for row in probabilities]), np.array([name in own for own in coded])))
         for name in CODED_FINDINGS[:4]
     }
     return scores | {"mesh_auroc": areas, "mesh_auroc_4": fmean(areas.values())}

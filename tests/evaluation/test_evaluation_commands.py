@@ -143,6 +143,13 @@ def test_evaluate_saves_a_run_that_score_repeats(kind, trained, drawn_data, as_j
     assert "model [95% interval]" in capsys.readouterr().out and len(list(Path("runs").iterdir())) == 2
 
 
+def test_the_retrieval_control_runs_on_the_device_that_was_asked_for(trained, drawn_data, as_json, monkeypatch):
+    AutoModel.from_config(AutoConfig.for_model(**DINO)).save_pretrained("tower")
+    monkeypatch.setattr("radscribe.inference.precision.default_device", lambda: torch.device("meta"))
+    data = f"--dataset roco --data-dir {drawn_data['swin_bart']} --no-meteor --retrieval-model tower --cache-dir cache"
+    assert as_json(f"evaluate {trained['swin_bart']} {data} --device cpu")["controls"]["retrieval"]["metrics"]["bleu4"]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_cached_features_give_the_same_texts_and_are_computed_once(kind, trained, drawn_data, as_json, dtype):
     name = "iu_xray" if kind == "adcnet" else "roco"
@@ -151,7 +158,7 @@ def test_cached_features_give_the_same_texts_and_are_computed_once(kind, trained
     as_json(f"{command} --output-dir plain")
     assert not Path("cache/features").exists()
     as_json(f"{command} --output-dir first --cache-features")
-    (file,) = Path("cache/features").glob("*.npy")
+    (file,) = Path("cache/features").glob("*/rows.float16")
     written = file.stat().st_mtime_ns
     assert as_json(f"{command} --output-dir second --cache-features")["model"]["cache_features"]
     assert file.stat().st_mtime_ns == written

@@ -9,7 +9,7 @@ SERVING = """
 import sys
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
 from radscribe.cli import main, serve
-serve.create_server = lambda pipeline, limits: sys.exit(print(serve.__file__, pipeline("scan.png")[0]["generated_text"]))
+serve.create_server = lambda pipe, limits: sys.exit(print(serve.__file__, pipe("scan.png")[0]["generated_text"]))
 main(["serve", "model", "--port", "0"])
 """
 

@@ -4,6 +4,11 @@ card: adcnet-iu
 model:
   type: adcnet
   tower: timm/resnet101.tv_in1k
+  config:
+    loss_weighting: fixed  # the paper learns them, from 0.2, 0.4 and 0.4
+    text_weight: 1.0
+    anomaly_weight: 0.5
+    contrastive_weight: 0.05
 data:
   dataset: iu_xray
   max_views: 2
