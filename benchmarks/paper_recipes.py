@@ -29,7 +29,7 @@ from radscribe.training.run_folder import METRICS_FILE
 from radscribe.training.running import train
 
 STORED = Path(__file__).parent / "results" / "paper-recipes"
-_CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "2", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
+_CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "4", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
 _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
 _CAPTION |= {
     "max_steps": "250",
@@ -37,9 +37,9 @@ _CAPTION |= {
     "encoder_learning_rate": "2e-4",
     "max_validation_studies": "8",
 }
-_LEARNED_WEIGHTS = {"loss_weighting": "uncertainty", "text_weight": "0.2"}
+_LEARNED_WEIGHTS = {"epochs": "1", "loss_weighting": "uncertainty", "text_weight": "0.2"}
 _LEARNED_WEIGHTS |= {"anomaly_weight": "0.4", "contrastive_weight": "0.4"}
-_OWN_EMBEDDINGS = {"embeddings": "null", "domain_tokens": "0", "freeze_embeddings_epochs": "0"}
+_OWN_EMBEDDINGS = {"embeddings": "null", "domain_tokens": "0"}
 RUNS = {
     "adcnet-iu": ("adcnet-iu", _CHEST),
     "adcnet-learned-weights": ("adcnet-iu", _CHEST | _LEARNED_WEIGHTS),

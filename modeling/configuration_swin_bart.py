@@ -20,6 +20,8 @@ class SwinBartConfig(RadscribeConfig):
             piling on one region early in training.
         num_image_tokens: The regions are pooled to this many tokens for the decoder.
         projection_dropout: Dropout after the projection to the decoder's width.
+        repeat_start_token: The decoder reads the first token twice. A pretrained BART needs that: it keeps its first
+            two positions for special tokens, and cannot see a word in either.
     """
 
     model_type = "swin_bart"
@@ -42,6 +44,7 @@ class SwinBartConfig(RadscribeConfig):
     regional_temperature: float | int = 1.0
     num_image_tokens: int = 29
     projection_dropout: float | int = 0.1
+    repeat_start_token: bool = False
     vocab_size: int = 30522
     hidden_size: int = 768
     intermediate_size: int = 3072

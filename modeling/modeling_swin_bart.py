@@ -44,7 +44,8 @@ class SwinBartForConditionalGeneration(RadscribeModel):
     config: SwinBartConfig
 
     def __init__(self, config: SwinBartConfig) -> None:
-        super().__init__(config, SwinBartEncoder(config), Decoder(config, bart_style=True))
+        encoder = SwinBartEncoder(config)
+        super().__init__(config, encoder, Decoder(config, bart_style=True, repeats_start=config.repeat_start_token))
         self.post_init()
 
     def attention_by_region(self, weights: Tensor, encoding: ImageEncoding) -> Tensor:

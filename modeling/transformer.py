@@ -124,10 +124,14 @@ class DecoderOutput:
 
 
 class Decoder(nn.Module):
-    """Predicts each token from the image's memory and the tokens before it. Padding goes on the right."""
+    """Predicts each token from the image's memory and the tokens before it. Padding goes on the right.
 
-    def __init__(self, config: RadscribeConfig, bart_style: bool) -> None:
+    With `repeats_start` it reads the first token twice. The copy has a key and a value, but no row in the output.
+    """
+
+    def __init__(self, config: RadscribeConfig, bart_style: bool, repeats_start: bool = False) -> None:
         super().__init__()
+        self.repeats_start = repeats_start
         self.embeddings = LearnedEmbeddings(config) if bart_style else SinusoidalEmbeddings(config)
         self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(DecoderLayer(config, index, bart_style) for index in range(config.decoder_layers))
@@ -141,7 +145,10 @@ class Decoder(nn.Module):
         cache: EncoderDecoderCache | None = None,
         need_weights: bool = False,
     ) -> DecoderOutput:
-        seen, length = 0 if cache is None else cache.get_seq_length(), input_ids.shape[1]
+        seen, first = 0 if cache is None else cache.get_seq_length(), 0
+        if self.repeats_start and seen == 0:
+            input_ids, first = torch.cat([input_ids[:, :1], input_ids], dim=1), 1
+        length = input_ids.shape[1]
         causal_mask = None  # a single new token may see everything
         if length > 1:
             causal_mask = torch.ones(length, seen + length, dtype=torch.bool, device=input_ids.device).tril(seen)
@@ -149,11 +156,12 @@ class Decoder(nn.Module):
         states = self.dropout(self.embeddings(input_ids, seen))
         hidden_states, self_weights, cross_weights = [], [], []
         for layer in self.layers:
-            hidden_states.append(states)
+            hidden_states.append(states[:, first:])
             states, own, cross = layer(
                 states, causal_mask, memory, key_mask(memory_mask), cache=cache, need_weights=need_weights
             )
-            self_weights.append(own)
-            cross_weights.append(cross)
-        states = self.norm(states)
+            if need_weights:
+                self_weights.append(own[:, :, first:])
+                cross_weights.append(cross[:, :, first:])
+        states = self.norm(states[:, first:])
         return DecoderOutput(states, (*hidden_states, states), tuple(self_weights), tuple(cross_weights))

@@ -93,6 +93,8 @@ class FastDecoding:
 
     def next_logits(self, token_ids: Tensor) -> Tensor:
         """(rows, 1, vocabulary), after reading the tokens (rows, new)."""
+        if self.decoder.repeats_start and not self.seen:
+            token_ids = torch.cat([token_ids[:, :1], token_ids], dim=1)
         for token in token_ids.to(self.ancestry.device).split(1, dim=1):
             states = self._read(token)
         return self.words(states)[:, None]

@@ -1,5 +1,6 @@
 """From a recipe and the training studies to a model and its processor, ready for the first step."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,8 @@ def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel,
     for key in fixed.keys() & parts.config.keys():
         if parts.config[key] != fixed[key]:
             raise ValueError(f"model.config.{key} is {parts.config[key]}, but the model's parts fix it at {fixed[key]}")
-    model = build_model(recipe, finding_settings(parts) | parts.config | fixed, tokenizer, studies)
+    usual = finding_settings(parts) | ({"repeat_start_token": True} if bart is not None else {})
+    model = build_model(recipe, usual | parts.config | fixed, tokenizer, studies)
     if tower is not None:
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
     if bart is not None:
@@ -83,8 +85,9 @@ def build_model(
         labels = torch.tensor([label_row(study, config.finding_names) for study in studies])
         present, counted = label_targets(labels, config)
         config.finding_frequencies = (present.sum(0) / counted.sum(0).clamp(min=1)).tolist()
-    if recipe.text.max_tokens > getattr(config, "max_position_embeddings", recipe.text.max_tokens):
-        raise ValueError(f"text.max_tokens is above the {config.max_position_embeddings} that the decoder holds")
+    room = getattr(config, "max_position_embeddings", math.inf) - getattr(config, "repeat_start_token", False)
+    if recipe.text.max_tokens > room:
+        raise ValueError(f"text.max_tokens is above the {room} that the decoder holds")
     model: PreTrainedModel = model_class(config)
     model.generation_config = _generation_config(recipe, tokenizer)
     return model

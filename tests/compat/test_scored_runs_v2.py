@@ -36,7 +36,8 @@ def test_each_study_has_its_own_score():
 
 
 def test_the_run_compares_with_a_new_one(capsys):
-    assert main("score scored/predictions.jsonl --vocabulary vocabulary.yaml --no-meteor --output-dir new".split()) == 0
+    command = "score scored/predictions.jsonl --vocabulary vocabulary.yaml --no-meteor --output-dir new"
+    assert main(command.split()) == 0
     capsys.readouterr()
     assert main(["compare", "scored", "new", "--json"]) == 0
     then, now = (

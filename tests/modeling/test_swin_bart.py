@@ -10,6 +10,7 @@ from huggingface_hub.errors import StrictDataclassError
 from torch.testing import assert_close
 from transformers import AutoModel, AutoProcessor
 
+from radscribe import optimize
 from radscribe.dataset_scripts import Study
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling import SwinBartConfig
@@ -78,6 +79,34 @@ def test_the_decoder_equals_barts(name):
     tokens, memory = torch.randint(4, 30, (2, 9)), torch.randn(2, 5, bart.config.d_model)
     expected = bart.decoder(input_ids=tokens, encoder_hidden_states=memory).last_hidden_state
     assert_close(model.decoder(tokens, memory).states, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, optimize], ids=["plain", "optimised"])
+@torch.no_grad()
+def test_a_repeated_start_token_equals_giving_it_twice(prepare, caplog):
+    plain, model = tiny_model("swin_bart"), prepare(tiny_model("swin_bart", repeat_start_token=True))
+    inputs, tokens = random_inputs("swin_bart"), torch.tensor([[2, 2, 5, 6], [2, 2, 7, 8], [2, 2, 9, 9]])
+    asked = {"output_attentions": True, "output_hidden_states": True}
+    once, twice = (
+        model(**inputs, decoder_input_ids=tokens[:, 1:], **asked),
+        plain(**inputs, decoder_input_ids=tokens, **asked),
+    )
+    assert_close(once.logits, twice.logits[:, 1:])
+    assert_close(once.decoder_hidden_states, tuple(states[:, 1:] for states in twice.decoder_hidden_states))
+    assert_close(once.cross_attentions, tuple(weights[:, :, 1:] for weights in twice.cross_attentions))
+    for options in ({}, {"num_beams": 3}, {"use_cache": False}):
+        options |= {"min_new_tokens": 8, "max_new_tokens": 8}
+        for end in (2, 4):
+            expected = plain.generate(**inputs, decoder_input_ids=tokens[:, :end], **options)[:, 1:]
+            assert torch.equal(model.generate(**inputs, decoder_input_ids=tokens[:, 1:end], **options), expected)
+    assert "plain, slower" not in caplog.text
+
+
+def test_a_pretrained_decoder_repeats_its_start_token_unless_told_not_to(transplant_recipe):
+    studies = [Study("1", text=report(*case)) for case in CASES]
+    assert assemble(Recipe.model_validate(transplant_recipe), studies)[0].decoder.repeats_start
+    transplant_recipe["model"]["config"]["repeat_start_token"] = False
+    assert not assemble(Recipe.model_validate(transplant_recipe), studies)[0].decoder.repeats_start
 
 
 def test_the_transplant_brings_tokenizer_ids_and_domain_tokens(transplant_recipe, tmp_path):

@@ -1,4 +1,5 @@
-# ADCNet on IU X-Ray with the paper's settings. Needs a GPU.
+# ADCNet on IU X-Ray at the paper's size, for a GPU.
+# The manual's page on the papers' recipes lists where this departs from the paper, and why.
 version: 1
 card: adcnet-iu
 model:

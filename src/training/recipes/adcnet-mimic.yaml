@@ -1,4 +1,4 @@
-# ADCNet on MIMIC-CXR with the paper's settings. Needs a GPU.
+# ADCNet on MIMIC-CXR at the paper's size, for a GPU.
 version: 1
 extends: adcnet-iu
 card: adcnet-mimic

@@ -1,4 +1,5 @@
-# Swin-BART on ROCO with the paper's settings. Needs a GPU. The paper averages the seeds 42, 43 and 44.
+# Swin-BART on ROCO at the paper's size, for a GPU. The paper averages the seeds 42, 43 and 44.
+# The manual's page on the papers' recipes lists where this departs from the paper, and why.
 version: 1
 card: swin-bart-roco
 model:
@@ -7,7 +8,6 @@ model:
   decoder: facebook/bart-base
   embeddings: microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext  # PubMedBERT's present name
   transplant: mapped  # the paper's is raw, which stutters
-  freeze_embeddings_epochs: 2  # not given in the paper
   config:
     regional_temperature: 32  # the root of the tower's width; the paper's is 1
 data:
@@ -26,7 +26,8 @@ augmentation:
   noise: 0.02  # not given in the paper
 text:
   max_tokens: 128
-  domain_tokens: 200  # not given in the paper
+  domain_tokens: 2000  # not given in the paper. BART cannot read a word in the donor's pieces, so keep most words whole.
+  min_count: 2
 training:
   seed: 42
   epochs: 5
