@@ -1,10 +1,9 @@
-# BART's own word embeddings against transplanted ones, both read as literally as the paper allows.
-# For the paper's size, pass --recipe swin-bart-roco.
+# BART's own word embeddings against transplanted ones. For the paper's size, pass --recipe swin-bart-roco.
 version: 1
 recipe: caption-roco-bart
 variants:
-  own-embeddings: {embeddings: null, domain_tokens: 0, freeze_embeddings_epochs: 0, repeat_start_token: false}
-  transplanted: {transplant: raw, repeat_start_token: false}
+  own-embeddings: {embeddings: null, domain_tokens: 0, freeze_embeddings_epochs: 0}
+  transplanted: {}
 evaluate:
   split: test
   protocol: imageclef

@@ -8,6 +8,7 @@ model:
   decoder: facebook/bart-base
   embeddings: google-bert/bert-base-uncased
   config:
+    repeat_start_token: false  # this recipe tests the paper's literal decoder; swin-bart-roco has the one to use
     regional_temperature: 32  # the root of the tower's width; at 1 these learning rates make training unstable
     attention_dropout: 0.0  # lets a CPU use the fused attention kernel
 data:
