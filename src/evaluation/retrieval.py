@@ -17,7 +17,7 @@ from radscribe.processing import RadscribeImageProcessor
 from .controls import training_sample
 from .unavailable import UnavailableError
 
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def retrieve(
@@ -34,7 +34,7 @@ def retrieve(
     tower.backbone = backbone
     tower.to(chosen := choose_device(device))
     precision = "bf16" if has_bfloat16(chosen) else "no"
-    images = RadscribeImageProcessor("squash", 224, 224, **_IMAGENET)
+    images = RadscribeImageProcessor("squash", 224, 224, image_mean=_IMAGENET_MEAN, image_std=_IMAGENET_STD)
 
     def describe(rows: Sequence[Study]) -> torch.Tensor:
         paths = [row.images[0] for row in rows]

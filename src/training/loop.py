@@ -108,7 +108,7 @@ class Run:
                 self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
                 progress.loss_sums = {name: progress.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
                 progress.step, progress.summed_steps = progress.step + 1, progress.summed_steps + 1
-                if self.accelerator.is_main_process and progress.step > self.settings.warmup_steps:
+                if self.accelerator.is_main_process and "text" in losses and progress.step > self.settings.warmup_steps:
                     self.loss_watch.note(losses["text"], [part["labels"] for part in parts])
                 if self._needs_validation():
                     return

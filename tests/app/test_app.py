@@ -23,6 +23,7 @@ from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
 
 MARKUP = "<img src=x onerror=window.ran=1>"
+AWKWARD = f"=1+1 {MARKUP} The heart is normal."
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -60,7 +61,7 @@ def folder(tmp_path_factory):
     recipe["training"] |= {"epochs": 8, "schedule": "cosine", "warmup_steps": 10, "fit_thresholds": True}
     train(Recipe.model_validate(recipe), data := write_iu_xray(folder / "data", (192, 16, 4)), folder / "model")
     pairs = [[f"CXR{uid}_IM-{uid:04}", report(*CASES[uid % 4])] for uid in range(209, 213)]
-    pairs[0][1], pairs[3][1] = f"=1+1 {MARKUP}", report(False, True)
+    pairs[0][1], pairs[3][1] = AWKWARD, report(False, True)
     write_csv(folder / "pairs.csv", [["id", "prediction"], *pairs])
     scoring = f"score {folder}/pairs.csv --dataset iu_xray --data-dir {data} --no-meteor --no-retrieval"
     assert main([*scoring.split(), "--output-dir", str(folder / "runs/mine")]) == 0
@@ -131,13 +132,13 @@ def test_a_study_is_read_corrected_and_exported(page, folder):
 def test_a_run_is_browsed_and_exported_as_text(page):
     page.get_by_role("tab", name="Evaluation run").click()
     details = page.locator("#details")
-    expect(details).to_contain_text(f"=1+1 {MARKUP}")
+    expect(details).to_contain_text(AWKWARD)
     expect(details).to_contain_text("Missed: Cardiomegaly")
     expect(details.locator("img")).to_have_count(2)
     page.locator("#studies").get_by_text("CXR211_IM-0211").last.click()
     expect(details).to_contain_text(report(True, True))
     rows = list(csv.DictReader(export(page, "Export as CSV").splitlines()))
-    assert len(rows) == 4 and rows[0]["prediction"] == f"'=1+1 {MARKUP}" and "research" in rows[0]["notice"]
+    assert len(rows) == 4 and rows[0]["prediction"] == f"'{AWKWARD}" and "research" in rows[0]["notice"]
 
     page.get_by_label("Show").click()
     page.get_by_role("option", name="Invented findings").click()

@@ -38,8 +38,13 @@ def test_a_model_gives_its_tokens_losses_and_distances(kind, load, stored):
     losses = model(**inputs, **processor(text_target=then["texts"])).losses
     assert {name: float(loss) for name, loss in losses.items()} == pytest.approx(then["losses"], **ROUNDING)
     pixels = processor.image_processor([study[0] for study in then["studies"]])["pixel_values"]
-    distances, _ = model.familiarity.measure(model.encoder.tower(pixels), model.familiarity.thumbnails(pixels))
-    assert distances.tolist() == pytest.approx(then["distances"], **ROUNDING)
+    features, fitted = model.encoder.tower(pixels), model.familiarity.tensors
+    distances, _ = model.familiarity.measure(features, model.familiarity.thumbnails(pixels))
+    # The last term of a squared distance is the difference of two nearly equal sums, over a tiny variance.
+    sums = (features.mean(1) - fitted["features.centre"]).square().mean(1)
+    cancelled = 8 * torch.finfo().eps * sums / fitted["features.variances"][-1]
+    for now, before, error in zip(distances.tolist(), then["distances"], cancelled.tolist(), strict=True):
+        assert now**2 == pytest.approx(before**2, rel=2 * ROUNDING["rel"], abs=error)
 
 
 def test_the_pipeline_gives_its_results(kind, stored):

@@ -40,7 +40,7 @@ class DonorMap:
     map that is kept, and the model stays one with a plain table.
     """
 
-    def __init__(self, table: nn.Parameter, vectors: Tensor) -> None:
+    def __init__(self, table: Tensor, vectors: Tensor) -> None:
         self.table, self.vectors = table, vectors.to(table)
         self.parameter = nn.Parameter(table.new_zeros(vectors.shape[1], table.shape[1]))
 
