@@ -31,20 +31,15 @@ from radscribe.training.running import train
 STORED = Path(__file__).parent / "results" / "paper-recipes"
 _CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "4", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
 _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
-_CAPTION |= {
-    "max_steps": "250",
-    "learning_rate": "5e-5",
-    "encoder_learning_rate": "2e-4",
-    "max_validation_studies": "8",
-}
-_LEARNED_WEIGHTS = {"epochs": "1", "loss_weighting": "uncertainty", "text_weight": "0.2"}
-_LEARNED_WEIGHTS |= {"anomaly_weight": "0.4", "contrastive_weight": "0.4"}
-_OWN_EMBEDDINGS = {"embeddings": "null", "domain_tokens": "0"}
+_CAPTION |= {"learning_rate": "5e-5", "encoder_learning_rate": "2e-4", "max_validation_studies": "8"}
 RUNS = {
     "adcnet-iu": ("adcnet-iu", _CHEST),
-    "adcnet-learned-weights": ("adcnet-iu", _CHEST | _LEARNED_WEIGHTS),
-    "swin-bart-roco": ("swin-bart-roco", _CAPTION),
-    "swin-bart-own-embeddings": ("swin-bart-roco", _CAPTION | _OWN_EMBEDDINGS),
+    "swin-bart-roco": ("swin-bart-roco", _CAPTION | {"max_steps": "462"}),  # one epoch of the 3,699 figures
+    "swin-bart-transplanted": ("swin-bart-roco", _CAPTION | {"max_steps": "250"}),
+    "swin-bart-own-embeddings": (
+        "swin-bart-roco",
+        _CAPTION | {"max_steps": "250", "embeddings": "null", "domain_tokens": "0"},
+    ),
 }
 _WATCHING = {"trackers": "tensorboard", "log_steps": "1", "keep_checkpoints": "1", "num_workers": "0"}
 _BATCH_SIZE, _STEPS_PER_POINT, _RESAMPLES = 8, 10, 2000

@@ -20,6 +20,9 @@ RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parent.parent / "docs"
 CHEST = ("bleu4", "rougeL", "meteor", "cider", "mesh_micro_f1_4", "mesh_auroc_4", "mesh_abnormal_as_normal")
 CAPTION = ("rouge1", "cider", "bleu4", "meteor", "modality_accuracy")
+CHEST_CLAIMS = ("finding_f1", "finding_precision", "finding_recall", "abnormal_called_normal", "normal_called_abnormal")
+CHEST_CLAIMS += ("side_right", "unsupported")
+CAPTION_CLAIMS = ("invented", "disease_precision", "side_right", "modality_right", "plane_right", "region_right")
 
 Rows = list[list[str]]
 
@@ -99,13 +102,41 @@ def image_warnings() -> Rows:
     ]
 
 
+def paper_adcnet() -> Rows:
+    run = read("paper-recipes/adcnet-iu")
+    scores, losses = run["scores"], (f"{epoch['text_loss']:.2f}" for epoch in run["curves"]["validation"])
+    return [
+        ["score", "value"],
+        ["validation loss after each epoch", ", ".join(losses)],
+        *([f"head AUROC, {name}", f"{area:.2f}"] for name, area in scores["mesh_auroc"].items()),
+        ["text loss with the right images", f"{scores['text_loss']:.3f}"],
+        ["text loss with shuffled images", f"{scores['text_loss_shuffled']:.3f}"],
+        ["95% interval of that gap", "[{:.3f}, {:.3f}]".format(*scores["gain_interval"])],
+        ["distinct texts", str(scores["distinct_texts"])],
+    ]
+
+
+def paper_swin_bart() -> Rows:
+    shown = {"bits_per_character": "{:.3f}", "modality_accuracy": "{:.0%}", "stuttering": "{:.1%}"}
+    shown |= {"distinct_texts": "{}"}
+    rows = [["run", "steps", *(key.replace("_", " ") for key in shown)]]
+    for name in ("swin-bart-own-embeddings", "swin-bart-transplanted", "swin-bart-roco"):
+        run = read(f"paper-recipes/{name}")
+        rows.append([f"`{name}`", str(run["best_step"]), *(form.format(run["scores"][k]) for k, form in shown.items())])
+    return rows
+
+
 TABLES: dict[str, Callable[[], Any]] = {
     "chest-controls": lambda: with_controls("chest-r2gen", CHEST),
+    "chest-claims": lambda: score_rows(read("chest-r2gen"), [f"mesh_{name}" for name in CHEST_CLAIMS]),
     "chest-seeds": over_seeds,
     "chest-following": following,
     "chest-warnings": image_warnings,
     "caption-controls": lambda: with_controls("caption-imageclef", CAPTION),
+    "caption-claims": lambda: score_rows(read("caption-imageclef"), [f"caption_{name}" for name in CAPTION_CLAIMS]),
     "caption-modalities": by_modality,
+    "paper-adcnet": paper_adcnet,
+    "paper-swin-bart": paper_swin_bart,
     **{file.stem: partial(experiment, file.stem) for file in RESULTS.glob("experiments/*.json")},
 }
 
