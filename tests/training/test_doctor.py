@@ -1,18 +1,22 @@
+import csv
+
 import pytest
 import torch
 import yaml
 from helpers import random_inputs, random_targets, tiny_model, tiny_recipe
 
 from radscribe.cli import main
+from radscribe.processing import Vocabulary, read_report
 from radscribe.training.doctor import examination, stand_ins
 from radscribe.training.doctor.examination import compare_with_cpu
 from radscribe.training.doctor.stand_ins import stand_in_recipe, write_studies
+from radscribe.training.recipe import Recipe
 from radscribe.training.recipe_files import RECIPES, load_recipe
 
 
 def test_the_doctor_trains_resumes_and_writes_without_data(tmp_path, capsys, monkeypatch):
     recipe = tiny_recipe("adcnet") | {"self_critical": {"extra_epochs": 4}}
-    recipe["model"]["tower"] = "timm/test_resnet.not_published"
+    recipe["model"]["tower"], recipe["data"]["finding_edits"] = "timm/test_resnet.not_published", 0.5
     del recipe["model"]["config"]["vision_config"]
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(recipe))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -52,6 +56,17 @@ def test_the_invented_texts_are_as_rich_as_a_pretrained_vocabulary(tmp_path, mon
     monkeypatch.setattr(stand_ins, "VALIDATION_STUDIES", 0)
     write_studies(load_recipe("swin-bart-roco"), 12, tmp_path)
     assert len(set((tmp_path / "manifest.csv").read_text().split())) == pytest.approx(30_522, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "vocabulary", [None, {"language": "de", "findings": {"Erguss": ["Erguss"]}, "words": {"denial": ["kein"]}}]
+)
+def test_the_recipes_vocabulary_can_read_the_invented_texts(tmp_path, vocabulary):
+    recipe = tiny_recipe("adcnet")
+    recipe["model"]["vocabulary"] = vocabulary
+    write_studies(Recipe.model_validate(recipe), 12, tmp_path)
+    rows = list(csv.DictReader((tmp_path / "manifest.csv").read_text().splitlines()))
+    assert rows and all(read_report(row["text"], Vocabulary(vocabulary)).readable for row in rows)
 
 
 def test_a_device_that_computes_otherwise_fails_the_comparison():

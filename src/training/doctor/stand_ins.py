@@ -13,11 +13,13 @@ from transformers import AutoConfig
 from radscribe.inference.pretrained import timm_tower
 from radscribe.registration import FAMILIES
 from radscribe.training.assembly import finding_names
+from radscribe.training.labelling import vocabulary_for
 from radscribe.training.recipe import ModelSection, Recipe
 
 VALIDATION_STUDIES = 4
 
-_OPENINGS = ("The heart is enlarged. No pleural effusion.", "The heart is normal. There is a pleural effusion.")
+# Edited reports need one finding in most texts.
+_OPENINGS = ("The heart is enlarged. No pleural effusion.", "The heart is enlarged. There is a pleural effusion.")
 
 
 def stand_in_recipe(recipe: Recipe, batch_size: int, folder: Path) -> tuple[Recipe, list[str]]:
@@ -63,10 +65,11 @@ def write_studies(recipe: Recipe, count: int, folder: Path) -> None:
     spellings = map("".join, itertools.product(string.ascii_lowercase, repeat=4))
     words = itertools.cycle(itertools.islice(spellings, usual))
     length, findings = max(recipe.text.max_tokens, usual // count), finding_names(recipe.model)
+    known = [max(vocabulary_for(recipe.model).words.own)] * length  # or the texts would count as unreadable
     studies: list[list[Any]] = [["id", "images", "text", "split"]]
     labels: list[list[Any]] = [["id", *findings]]
     for number in range(total):
-        text = " ".join([_OPENINGS[number % 2], *itertools.islice(words, length)])
+        text = " ".join([_OPENINGS[number % 2], *itertools.islice(words, length), *known])
         for view in range(recipe.data.max_views):
             pixels = rng.integers(0, 256, (recipe.images.resize_to, recipe.images.resize_to + 8), dtype=np.uint8)
             Image.fromarray(pixels).save(folder / (name := f"{number}-{view}.png"), compress_level=0)
