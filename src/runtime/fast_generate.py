@@ -75,12 +75,13 @@ class FastGenerate:
             bos_token_id=0, pad_token_id=1, eos_token_id=2, max_length=4, min_length=3, no_repeat_ngram_size=1
         )
         draw = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
-        script = draw(7, config.vocab_size).log_softmax(1)
+        # Each step has scores of its own. Shared ones would let two beams tie, and either order is then right.
+        script = draw(3, 7, config.vocab_size).log_softmax(-1)
         seen: list[Tensor] = []
 
         def scripted(tokens: Tensor, scores: Tensor) -> Tensor:
             seen.append(scores.clone())
-            return script.to(scores)[(tokens.sum(1) + tokens.shape[1]) % len(script)]
+            return script.to(scores)[tokens.shape[1] - 1, tokens.sum(1) % script.shape[1]]
 
         for beams in (1, 2):
             memory = draw(_CHECKED_ROWS // beams, 3, config.hidden_size).to(model.lm_head.weight)

@@ -82,3 +82,9 @@ def test_other_models_are_refused_and_a_wrapped_one_is_left_plain(trained, caplo
         radscribe.optimize(torch.nn.Linear(1, 1))
     wrapped = Mock(config=transformers.AutoConfig.from_pretrained(trained["adcnet"]))
     assert radscribe.optimize(wrapped) is wrapped and "not optimised" in caplog.text
+
+
+def test_the_check_passes_for_any_size_of_vocabulary(caplog):
+    for size in range(1000, 1030):
+        optimize(tiny_model("swin_bart", vocab_size=size, decoder_layers=1))
+    assert "plain, slower" not in caplog.text
