@@ -86,5 +86,5 @@ def test_other_models_are_refused_and_a_wrapped_one_is_left_plain(trained, caplo
 
 def test_the_check_passes_for_any_size_of_vocabulary(caplog):
     for size in range(1000, 1030):
-        optimize(tiny_model("swin_bart", vocab_size=size, decoder_layers=1))
+        radscribe.optimize(tiny_model("swin_bart", vocab_size=size, decoder_layers=1))
     assert "plain, slower" not in caplog.text
