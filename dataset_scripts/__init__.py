@@ -21,7 +21,7 @@ def load_dataset(
     """Load a collection from the folder that it was downloaded to.
 
     Args:
-        name: `iu_xray`, `mimic_cxr`, `roco`, `manifest`, or a name given to `register_dataset`.
+        name: `iu_xray`, `mimic_cxr`, `roco`, `nih`, `chexpert`, `manifest`, or a name given to `register_dataset`.
         data_dir: The folder, in any of the collection's layouts. For `manifest` it may be the table itself.
         streaming: Give iterable splits.
         options: `target`, `labels`, `views`, `per_image`, `disjoint`, `split_seed`, `check_images`, `strict`,

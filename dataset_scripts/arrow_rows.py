@@ -14,7 +14,7 @@ from radscribe.processing import read_image
 from .archives import local_file
 from .study import Study
 
-_LISTS = ("views", "mesh", "concepts")
+_LISTS = ("views", "mesh", "concepts", "unknown_labels")
 
 
 @dataclass
@@ -37,6 +37,8 @@ def features_of(studies: Sequence[Study], image: Image) -> Features:
     names = dict.fromkeys(name for study in studies for name in study.columns())
     features = Features({name: List(text) if name in _LISTS else text for name in names})
     features["images"] = List(image)
+    if "boxes" in features:
+        features["boxes"] = List({"finding": text} | dict.fromkeys(("x", "y", "width", "height"), Value("float64")))
     if "labels" in features:
         features["labels"] = {name: Value("int8") for study in studies for name in study.labels}
     return features

@@ -29,6 +29,7 @@ class Collection:
         label_table: A label table that came with the collection.
         study_key: Maps the ways that tables write a study's id to one key.
         knows_groups: Whether the files tell each study's patient or article.
+        needs_text: A study without text is left out. In a collection of labels alone it is kept.
         dropped: By reason, the ids that cannot be used.
         filtered: By reason, the ids that the options or the standard split leave out.
     """
@@ -40,6 +41,7 @@ class Collection:
     label_table: Path | None = None
     study_key: Callable[[str], str] = str
     knows_groups: bool = True
+    needs_text: bool = True
     splits: dict[str, list[Study]] = field(default_factory=lambda: {split: [] for split in SPLITS})
     dropped: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     filtered: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -61,7 +63,7 @@ class Collection:
             return
         present = [view for view in study.views if view.file]
         chosen = [view for view in present if self.options.views in ("all", view.position, view_of(view.position))]
-        if not study.text:
+        if self.needs_text and not study.text:
             self.dropped["no text"].append(study.id)
         elif not present:
             self.dropped["no image file"].append(study.id)

@@ -22,7 +22,7 @@ from .collection import Collection
 from .splits import SPLITS
 from .study import Study, View
 
-EXPORT_FORMAT_VERSION = 1
+EXPORT_FORMAT_VERSION = 2  # the first whose studies may have labels and no text
 
 _KEY = b"radscribe"
 _ROWS_PER_GROUP = 50
@@ -32,7 +32,9 @@ _SHARD_BYTES = 500_000_000
 def write_export(collection: Collection, name: str, folder: Path, short_side: int | None) -> dict[str, int]:
     """Write `SPLIT-NNNNN.parquet`, and return each split's rows. A study with a bad image is added to `dropped`."""
     schema = features_of(collection.studies, ImageFeature()).arrow_schema
-    facts = {"format_version": EXPORT_FORMAT_VERSION, "dataset": name, "knows_groups": collection.knows_groups}
+    facts = {"format_version": 1, "dataset": name, "knows_groups": collection.knows_groups}
+    if not collection.needs_text:  # any other export stays readable for earlier releases
+        facts |= {"format_version": EXPORT_FORMAT_VERSION, "needs_text": False}
     schema = schema.with_metadata(schema.metadata | {_KEY: json.dumps(facts)})
     counts = dict.fromkeys(SPLITS, 0)
     for split, studies in collection.splits.items():
@@ -107,7 +109,7 @@ def read_export(collection: Collection, name: str) -> None:
                 raise ValueError(f"{shard}: its format is {facts['format_version']}: upgrade radscribe")
             if facts.get("dataset") != name:
                 raise ValueError(f"{shard}: this is an export of {facts.get('dataset')}, not of {name}")
-            collection.knows_groups = facts["knows_groups"]
+            collection.knows_groups, collection.needs_text = facts["knows_groups"], facts.get("needs_text", True)
             for index, row in enumerate(rows):
                 study_id, positions = row.pop("id"), row.pop("views")
                 if options.licences and row["licence"] not in options.licences:

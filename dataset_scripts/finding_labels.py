@@ -1,16 +1,17 @@
 """Label tables as CheXpert and CheXbert write them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
-from radscribe.processing.finding_rules import CHEXPERT_LABELS
+from radscribe.processing.finding_rules import CHEXPERT_LABELS, FINDING_TERMS
 
 from .study import Labels
 from .tables import Row, Table, column_key, open_table, with_ids
 
 TEXT_COLUMNS = ("Reports", "Report Impression", "text")
 SPELLINGS = {column_key(name): name for name in CHEXPERT_LABELS} | {"airspace opacity": "Lung Opacity"}
+ALL_SPELLINGS = {column_key(name): name for name in FINDING_TERMS} | SPELLINGS
 _BLANKS = {"", "nan", "na", "n/a", "null"}
 _NOT_FINDINGS = {"id", "study id", "subject id", "patient id", "patient", "group", "unnamed: 0"}
 _NOT_FINDINGS |= set(map(column_key, TEXT_COLUMNS))
@@ -43,8 +44,19 @@ def read_finding_labels(path: Path, id_column: str | None = None) -> dict[str, L
     return labels
 
 
+def label_columns(table: Table, others: Container[str]) -> list[str]:
+    """The columns that hold nothing but labels, or have a finding's name. `others` are the keys of columns in use."""
+
+    def holds_labels(name: str) -> bool:
+        cells = {str(row.get(name)).lower() for row in table.rows} - {"none", *_BLANKS}
+        return bool(cells) and all(_code(cell) is not None for cell in cells)
+
+    free = (name for name in table.columns if column_key(name) not in others and column_key(name) not in _NOT_FINDINGS)
+    return [name for name in free if column_key(name) in ALL_SPELLINGS or holds_labels(name)]
+
+
 def row_labels(row: Row, names: Sequence[str]) -> Labels:
-    return {SPELLINGS.get(column_key(name), name): _label(row, name) for name in names}
+    return {ALL_SPELLINGS.get(column_key(name), name): _label(row, name) for name in names}
 
 
 @functools.lru_cache(maxsize=64)

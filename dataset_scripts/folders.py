@@ -9,7 +9,7 @@ from pathlib import Path
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", ".tif", ".tiff", ".bmp", ".webp")
 
 _DEPTH = 5  # physionet.org/files/mimic-cxr-jpg/2.1.0/
-_NOT_ENTERED = re.compile(r"images|ecgen-radiology|p\d\d|\d+")  # thousands of entries, and no table
+_NOT_ENTERED = re.compile(r"images|ecgen-radiology|p\d\d|patient\d+|\d+")  # thousands of entries, and no table
 
 
 class Download:

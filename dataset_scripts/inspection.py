@@ -17,7 +17,7 @@ def inspect_collection(collection: Collection) -> dict[str, Any]:
     keys = {
         "patient or article": lambda study: [study.group],
         "image file": lambda study: study.images,
-        "text": lambda study: [" ".join(study.text.lower().split())],
+        "text": lambda study: [" ".join(study.text.lower().split())] if study.text else [],
     }
     return {
         "layout": collection.layout,
@@ -40,7 +40,7 @@ def _describe(studies: Sequence[Study]) -> dict[str, Any]:
         "rows": len(studies),
         "images": sum(len(study.images) for study in studies),
         "groups": len({study.group for study in studies}),
-        "distinct_texts": len({study.text for study in studies}),
+        "distinct_texts": len({study.text for study in studies if study.text}),
         "words": dict(zip(("lower_quartile", "median", "upper_quartile", "longest"), quartiles, strict=False)),
         "views": dict(Counter(view_of(view.position) for study in studies for view in study.views).most_common()),
         **{
@@ -54,7 +54,7 @@ def _describe(studies: Sequence[Study]) -> dict[str, Any]:
         "labelled_rows": len(labelled),
         "labels": {
             name: {state: sum(row.get(name) == code for row in labelled) for state, code in _STATES.items()}
-            for name in (labelled[0] if labelled else [])
+            for name in dict.fromkeys(name for row in labelled for name in row)
         },
     }
 

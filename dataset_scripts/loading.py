@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from .arrow_rows import with_local_files
+from .chexpert import read_chexpert
 from .collection import Collection
 from .exported import is_export, read_export
 from .finding_labels import read_finding_labels
@@ -16,6 +17,7 @@ from .folders import beside
 from .iu_xray import read_iu_xray
 from .manifest import read_own_data
 from .mimic_cxr import read_mimic_cxr
+from .nih import read_nih
 from .options import DataOptions
 from .roco import read_roco
 from .splits import SPLITS, split_named
@@ -25,6 +27,8 @@ LOADERS: dict[str, Callable[[Collection], None]] = {
     "iu_xray": read_iu_xray,
     "mimic_cxr": read_mimic_cxr,
     "roco": read_roco,
+    "nih": read_nih,
+    "chexpert": read_chexpert,
     "manifest": read_own_data,
 }
 

@@ -1,21 +1,22 @@
-"""A user's own studies: a table of images and text, or an `imagefolder`."""
+"""A user's own studies: a table of images with text or labels, or an `imagefolder`."""
 
 import ast
 import json
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from radscribe.processing.dicom_views import position_named
 
 from .collection import Collection
+from .finding_labels import ALL_SPELLINGS, label_columns, row_labels
 from .finding_labels import SPELLINGS as FINDING_SPELLINGS
-from .finding_labels import row_labels
 from .splits import SPELLINGS, seeded_split, split_named
 from .study import Study, View
-from .tables import MissingColumnError, Row, column_key, read_table, rows_by_id
+from .tables import MissingColumnError, Required, Row, Table, column_key, read_table, rows_by_id
 
 _USUAL_NAMES: dict[Any, tuple[str, ...]] = {
     "id": ("id", "study_id"),
@@ -27,6 +28,7 @@ _USUAL_NAMES: dict[Any, tuple[str, ...]] = {
     "findings": ("findings",),
     "impression": ("impression",),
     "modality": ("modality",),
+    "indication": ("indication",),
 }
 _FILE_NAMES = [f"{name}.{ending}" for name in ("manifest", "metadata") for ending in ("csv", "tsv", "jsonl", "json")]
 
@@ -41,7 +43,11 @@ def read_manifest(path: Path) -> list[Study]:
     ids, images = (table.first_of(*_USUAL_NAMES[role]) or role for role in ("id", "images"))
     rows = rows_by_id(table, ids)
     return [
-        Study.of_files(key, (locate_image(path.parent, name) for name in _list_cell(row, images)))
+        Study.of_files(
+            key,
+            (locate_image(path.parent, name) for name in _list_cell(row, images)),
+            context={"indication": _text_cell(row, "indication")},
+        )
         for key, row in rows.items()
     ]
 
@@ -87,12 +93,15 @@ def _read_rows(
     choices = _USUAL_NAMES | {role: (name,) for role, name in named.items()}
     sections = {None: ["findings"], "both": ["findings", "impression"]}.get(target, [str(target)])
     text = [choices[name] for name in sections] if target else [choices["text"] + choices["findings"]]
+    needed: Required = [choices["images"], *named.values()]
     try:
-        table = read_table(path, [choices["images"], *text, *named.values()])
+        table = read_table(path, [needed[0], *text, *needed[1:]])
+        has_labels = any(column_key(name) in FINDING_SPELLINGS for name in table.columns)
+        findings = [name for name in table.columns if has_labels and column_key(name) in ALL_SPELLINGS]
     except MissingColumnError as error:
-        raise ValueError(f"{error}; give other names through `columns`") from None
+        table, findings = _labels_alone(path, needed, choices, collection.options.labels is not None, error)
+        collection.needs_text = False
     column = {role: table.first_of(*names) for role, names in choices.items()}
-    findings = [name for name in table.columns if column_key(name) in FINDING_SPELLINGS]
 
     for row in table.rows:
         cells = {
@@ -120,7 +129,24 @@ def _read_rows(
             columns["split"] = SPELLINGS.get(views[0].name.partition("/")[0])
         if findings:
             columns["labels"] = row_labels(row, findings)
+        if findings and not collection.needs_text:  # with no report behind it, a blank says nothing
+            columns["unknown_labels"] = [name for name, code in columns["labels"].items() if code is None]
         yield row.place, study_id, views, columns
+
+
+def _labels_alone(
+    path: Path, needed: Required, choices: dict[Any, tuple[str, ...]], has_label_table: bool, lack: MissingColumnError
+) -> tuple[Table, list[str]]:
+    """A table without text, and its columns of labels. If it has no labels either, `lack` is the error."""
+    with suppress(MissingColumnError):
+        table = read_table(path, needed)
+        findings = label_columns(table, {column_key(name) for names in choices.values() for name in names})
+        if has_label_table or any(column_key(name) in ALL_SPELLINGS for name in findings):
+            for name in findings:
+                if not any(0 in row_labels(row, [name]).values() for row in table.rows):
+                    logger.warning("%s: %s is never 0. Without text a blank is unknown, and not absent", path, name)
+            return table, findings
+    raise ValueError(f"{lack}; give other names through `columns`") from None
 
 
 def _complete_splits(collection: Collection, studies: list[dict[str, Any]]) -> None:

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt
 
-ManifestColumn = Literal["id", "images", "text", "group", "split", "views", "findings", "impression", "modality"]
+ManifestColumn = Literal[
+    "id", "images", "text", "group", "split", "views", "findings", "impression", "modality", "indication"
+]
 
 
 def comma_list(value: Any) -> Any:
@@ -49,7 +51,7 @@ class DataOptions(BaseModel):
 _CHEST_AND_OWN = ("iu_xray", "mimic_cxr", "manifest")
 _OWNERS = {
     "target": _CHEST_AND_OWN,
-    "views": _CHEST_AND_OWN,
+    "views": (*_CHEST_AND_OWN, "nih", "chexpert"),
     "reports": ("mimic_cxr",),
     "licences": ("roco",),
     "columns": ("manifest",),

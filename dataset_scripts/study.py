@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from radscribe.processing.claim_sides import Side
 from radscribe.processing.dicom_views import view_of
 
 Labels = dict[str, int | None]
@@ -35,6 +36,7 @@ class Result:
         findings: The label head's probabilities.
         warnings, removed: What the safety checks found, and the directives that they took out.
         error: Why there is no text.
+        details: The other keys of the pipeline's result, such as `sections` and `claims`.
     """
 
     text: str = ""
@@ -42,6 +44,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     error: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +58,10 @@ class Study:
             A finding without an entry is unknown, which is not the same as absent.
         sections: The report's `findings` and `impression`.
         context: What was known before the images were read: the `indication` and the `comparison`.
-        details: Its collection's other columns, such as `mesh`, `modality` or `licence`.
+        details: Its collection's other columns, such as `mesh`, `modality` or `licence`. Each of its `boxes` has a
+            `finding`, and `x`, `y`, `width` and `height` as shares of the first view.
+        sides: By finding, the side that training learns.
+        source: In a mix of collections, the name of its own. It is empty for the main one.
     """
 
     id: str
@@ -67,6 +73,8 @@ class Study:
     context: Mapping[str, str] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     result: Result = Result()
+    sides: Mapping[str, Side] = field(default_factory=dict)
+    source: str = ""
 
     def __post_init__(self) -> None:
         if not self.group:
@@ -81,6 +89,7 @@ class Study:
     def of_columns(cls, id: str, views: Iterable[View], text: str, group: str, **columns: Any) -> Self:
         """A study from a table's flat row."""
         labels, known = columns.pop("labels", None) or {}, (*_SECTIONS, *_CONTEXT)
+        labels = {name: code for name, code in labels.items() if name not in (columns.get("unknown_labels") or ())}
         sections, context = (
             {name: columns[name] for name in names if columns.get(name) is not None} for names in (_SECTIONS, _CONTEXT)
         )
@@ -99,6 +108,16 @@ class Study:
     def images(self) -> list[str]:
         """The files of its views."""
         return [view.file for view in self.views if view.file]
+
+    @property
+    def indication(self) -> str:
+        return self.context.get("indication", "")
+
+    @property
+    def projection(self) -> str | None:
+        """`PA` or `AP`, if that is known of its first view."""
+        position = self.views[0].position if self.views else None
+        return self.details.get("projection") or {"pa": "PA", "ap": "AP"}.get(position or "")
 
     def with_first_views(self, count: int | None) -> Self:
         return replace(self, views=self.views[:count])

@@ -1,7 +1,7 @@
 """ADCNet's settings. With no arguments they are the paper's architecture."""
 
 from dataclasses import field
-from typing import Literal
+from typing import Any, Literal
 
 from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig
@@ -41,9 +41,21 @@ class ADCNetConfig(RadscribeConfig):
         use_frfa: Filter the regions, and align them with the report through the contrastive loss.
         label_grid: Make the label head a linear probe of the tower's own features, averaged over the views and to
             this many regions a side. `None` is the paper's head, on the encoder's mean region.
+        region_scorers: So many small networks score each region for each finding, beside the probe. They give a
+            finding its side and its map. See `RegionHead`.
+        decoder_sees_image: Without it the decoder reads the claims alone, and so has nothing to invent from.
+        use_context: The label head and the decoder also read the study's indication, where there is one.
         finding_names: The label set, in the order of every findings tensor.
         device_findings: Those that are no disease, and so leave "No Finding" standing.
         finding_thresholds: The probability from which a finding counts as present (tau): one for all, or one each.
+        finding_scales, finding_offsets: Calibration: each finding's logit is multiplied by one, and the other is added.
+        operating_points: By name, a trade-off between misses and false alarms, with its measured `rates`. Its
+            `thresholds` (by default `finding_thresholds`) hold in a study whose probabilities add up to
+            `expected_findings`. In any other study a finding must reach `plain_threshold` too.
+        plain_threshold: From this probability a finding is stated plainly. Below it the finding is hedged.
+        doubt_threshold: From this probability a finding is never denied.
+        sided_findings: Those that can lie on one side.
+        side_thresholds: The probabilities from which one side is stated, and both sides.
         finding_frequencies: Each finding's share of the training studies, which balances the label loss.
             `None` weighs present and absent alike.
         uncertain_policy: What a label of -1 counts as.
@@ -73,9 +85,19 @@ class ADCNetConfig(RadscribeConfig):
     use_acff: bool = True
     use_frfa: bool = True
     label_grid: int | None = None
+    region_scorers: int = 0
+    decoder_sees_image: bool = True
+    use_context: bool = False
     finding_names: list[str] = field(default_factory=lambda: list(CHEXPERT_FINDINGS))
     device_findings: list[str] = field(default_factory=lambda: ["Support Devices"])
     finding_thresholds: float | list[float] = 0.8
+    finding_scales: list[float] | None = None
+    finding_offsets: list[float] | None = None
+    operating_points: dict[str, dict[str, Any]] = field(default_factory=dict)
+    plain_threshold: float | int = 0.5
+    doubt_threshold: float | int = 0.15
+    sided_findings: list[str] = field(default_factory=list)
+    side_thresholds: list[float] = field(default_factory=lambda: [0.55, 0.75])
     finding_frequencies: list[float] | None = None
     uncertain_policy: Literal["present", "absent", "ignore"] = "present"
     label_source: Literal["labels", "predicted", "mix"] = "labels"
@@ -91,16 +113,27 @@ class ADCNetConfig(RadscribeConfig):
     def validate_findings(self) -> None:
         if not self.finding_names or len(set(self.finding_names)) != len(self.finding_names):
             raise ValueError("finding_names must hold at least one name, and each name once")
-        for name in ("finding_thresholds", "finding_frequencies"):
+        for name in ("finding_thresholds", "finding_frequencies", "finding_scales", "finding_offsets"):
             values = getattr(self, name)
             if isinstance(values, list) and len(values) != len(self.finding_names):
                 raise ValueError(f"{name} has {len(values)} values for {len(self.finding_names)} findings")
+        for name in ("finding_thresholds", "finding_frequencies", "side_thresholds"):
+            values = getattr(self, name)
             if values is not None and not all(0 <= v <= 1 for v in (values if isinstance(values, list) else [values])):
                 raise ValueError(f"{name} must lie between 0 and 1")
 
     def validate_head(self) -> None:
         if self.label_grid is not None and not 0 < self.label_grid <= self.region_grid:
             raise ValueError(f"label_grid must lie between 1 and region_grid ({self.region_grid})")
+        if self.region_scorers and (self.region_scorers < 0 or not self.label_grid or self.region_grid % 2):
+            raise ValueError("region_scorers needs a label_grid, and an even region_grid that parts left from right")
+        if not self.decoder_sees_image and (self.use_acff or self.use_frfa or not (self.claims and self.label_grid)):
+            raise ValueError(
+                "decoder_sees_image=False needs claims and a label_grid, and neither use_acff nor use_frfa"
+            )
+        if len(self.side_thresholds) != 2:
+            raise ValueError("side_thresholds must hold two values: for one side, and for both")
+        self._require_fraction("plain_threshold", "doubt_threshold")
 
     def validate_losses(self) -> None:
         self._require_fraction("true_label_share", "image_mix", "text_mix")
@@ -116,4 +149,8 @@ class ADCNetConfig(RadscribeConfig):
 
     @property
     def follows_findings(self) -> bool:
-        return self.use_acff
+        return self.use_acff or self.claims
+
+    @property
+    def reads_context(self) -> bool:
+        return self.use_context

@@ -19,6 +19,7 @@ class Capabilities:
     Args:
         several_views: It reads all the views of a study together, and not one image.
         findings: It has a label head, and the config's `finding_names`, `thresholds` and `uncertain_policy`.
+        facets: It can have heads for what an image is, such as its modality, and the config's `facets`.
         pretrained_decoder: Its decoder can start from BART's, and from another model's word embeddings.
         meant_for: For DICOM keywords, the values that it is designed for. Empty if it is for any image.
     """
@@ -27,6 +28,7 @@ class Capabilities:
     findings: bool = False
     pretrained_decoder: bool = False
     meant_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    facets: bool = False
 
 
 @strict
@@ -39,6 +41,9 @@ class RadscribeConfig(PreTrainedConfig):
     Args:
         vision_config: A `TimmWrapperConfig`, or the config of a transformers vision model such as DINOv2.
         region_grid: The tower's feature map is averaged to this many regions a side.
+        feature_layers: The layers of a Transformer tower whose outputs are joined. `None` is its final output.
+        claims: The decoder is told what to claim: in training the claims of its text, and in use those of the heads.
+        refuse_unfamiliar: The pipeline writes no text for an image that is unlike the training images.
         freeze_tower: The tower's parameters need no gradient, so that any trainer leaves them alone.
         trained_on: Every data set that the weights have seen, which decides whether they may be made public.
         has_familiarity: The folder holds statistics of the training images, so a copy without them is incomplete.
@@ -54,6 +59,9 @@ class RadscribeConfig(PreTrainedConfig):
 
     vision_config: dict | PreTrainedConfig | None = None
     region_grid: int = 7
+    feature_layers: list[int] | None = None
+    claims: bool = False
+    refuse_unfamiliar: bool = False
     vocab_size: int = 760
     hidden_size: int = 512
     intermediate_size: int = 512
@@ -113,6 +121,11 @@ class RadscribeConfig(PreTrainedConfig):
     @property
     def follows_findings(self) -> bool:
         """Whether the decoder is told the findings, so that a caller can overrule them."""
+        return False
+
+    @property
+    def reads_context(self) -> bool:
+        """Whether it was built to read a study's indication."""
         return False
 
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> "RadscribeConfig":

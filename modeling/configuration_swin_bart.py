@@ -1,5 +1,6 @@
 """The captioner's settings. With no arguments they are the paper's architecture."""
 
+from dataclasses import field
 from typing import Literal
 
 from huggingface_hub.dataclasses import strict
@@ -22,6 +23,12 @@ class SwinBartConfig(RadscribeConfig):
         projection_dropout: Dropout after the projection to the decoder's width.
         repeat_start_token: The decoder reads the first token twice. A pretrained BART needs that: it keeps its first
             two positions for special tokens, and cannot see a word in either.
+        facets: With `claims`, what the heads tell of an image: for each facet, such as the plane, its values.
+        facet_needs: A facet is claimed only if each of these earlier facets is claimed with one of these values.
+        facet_thresholds: The probability from which a facet's likeliest value is claimed. The default is 0.7.
+        facet_scales: Calibration: each facet's logits are multiplied by this.
+        facet_grid: The heads read the tower's features averaged to this many regions a side.
+        detail: The default caption. `"verified"` says the claims and nothing else; `"full"` is written from the image.
     """
 
     model_type = "swin_bart"
@@ -30,7 +37,7 @@ class SwinBartConfig(RadscribeConfig):
         "A captioner with regional attention (the Swin-BART design), made with radscribe. It writes a caption for one "
         "radiology image."
     )
-    capabilities = Capabilities(pretrained_decoder=True)
+    capabilities = Capabilities(pretrained_decoder=True, facets=True)
     sub_configs_defaults = {
         "vision_config": SubConfigSpec(
             config_class=AutoConfig,
@@ -45,6 +52,12 @@ class SwinBartConfig(RadscribeConfig):
     num_image_tokens: int = 29
     projection_dropout: float | int = 0.1
     repeat_start_token: bool = False
+    facets: dict[str, list[str]] = field(default_factory=dict)
+    facet_needs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    facet_thresholds: dict[str, float] = field(default_factory=dict)
+    facet_scales: dict[str, float] = field(default_factory=dict)
+    facet_grid: int = 4
+    detail: Literal["verified", "full"] = "full"
     vocab_size: int = 30522
     hidden_size: int = 768
     intermediate_size: int = 3072
@@ -64,3 +77,15 @@ class SwinBartConfig(RadscribeConfig):
         self._require_positive("regional_attention_heads", "num_image_tokens", "max_position_embeddings")
         self._require_positive("regional_temperature")
         self._require_fraction("projection_dropout")
+
+    def validate_facets(self) -> None:
+        self._require_positive("facet_grid")
+        if self.detail == "verified" and not self.claims:
+            raise ValueError("a verified caption needs claims")
+        if not all(0 <= threshold <= 1 for threshold in self.facet_thresholds.values()):
+            raise ValueError("facet_thresholds must lie between 0 and 1")
+        if self.facets and (unknown := self.facet_thresholds.keys() - self.facets.keys()):
+            raise ValueError(f"facet_thresholds names {min(unknown)!r}; the facets are: {', '.join(self.facets)}")
+
+    def facet_threshold(self, facet: str) -> float:
+        return self.facet_thresholds.get(facet, 0.7)

@@ -42,7 +42,8 @@ class RegionTokenAlignment(nn.Module):
         labels: Tensor,
     ) -> Tensor:
         """The contrastive loss over the global batch. `labels` are the reports' token ids, -100 where padded."""
-        token_mask = labels >= 0
+        # A study without a report gets one token, so that every softmax has a term. It is in no pair.
+        token_mask = (labels >= 0) | (torch.arange(labels.shape[1], device=labels.device) == 0)
         tokens = embedded_tokens + self.text_attention(embedded_tokens, mask=key_mask(token_mask))[0]  # E_t
         filtered_tokens = self.text_filter(tokens, token_mask)
 
@@ -54,12 +55,13 @@ class RegionTokenAlignment(nn.Module):
             region_mask,
             gather_rows(masked_mean(tokens, token_mask), self.training),
             gather_rows(filtered_tokens, self.training),
-            reports > 0,
+            (reports > 0) | (torch.arange(reports.shape[1], device=labels.device) == 0),
             self.config.image_mix,
             self.config.text_mix,
         )
         same_report = (reports[:, None] == reports[None]).all(-1)
-        return info_nce(gather_rows(cosines, self.training), same_report, self.config.contrastive_temperature)
+        cosines = gather_rows(cosines, self.training)
+        return info_nce(cosines, same_report, self.config.contrastive_temperature, reports[:, 0] > 0)
 
 
 def pair_cosines(
@@ -92,8 +94,11 @@ def pair_cosines(
     return F.cosine_similarity(image.float(), text.float(), dim=-1)
 
 
-def info_nce(cosines: Tensor, same_report: Tensor, temperature: float) -> Tensor:
+def info_nce(cosines: Tensor, same_report: Tensor, temperature: float, has_report: Tensor | None = None) -> Tensor:
     """Symmetric InfoNCE with the pairs on the diagonal. Studies with equal reports are not each other's negatives."""
     pairs = torch.arange(len(cosines), device=cosines.device)
-    logits = (cosines / temperature).masked_fill(same_report & (pairs[:, None] != pairs), -torch.inf)
-    return (F.cross_entropy(logits, pairs) + F.cross_entropy(logits.T, pairs)) / 2
+    counted = torch.ones_like(pairs, dtype=torch.bool) if has_report is None else has_report
+    no_negative = same_report | ~(counted[:, None] & counted)
+    logits = (cosines / temperature).masked_fill(no_negative & (pairs[:, None] != pairs), -torch.inf)
+    both_ways = F.cross_entropy(logits, pairs, reduction="sum") + F.cross_entropy(logits.T, pairs, reduction="sum")
+    return both_ways / (2 * counted.sum().clamp(min=1))

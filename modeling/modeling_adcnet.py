@@ -1,132 +1,24 @@
 """ADCNet: chest X-ray reports from any number of views, steered by predicted or supplied findings."""
 
 import math
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import EncoderDecoderCache
 from transformers import initialization as init
 from transformers.utils import can_return_tuple
 
-from .acff import AnomalyFusion
+from .adcnet_encoder import ADCNetEncoder, ADCNetEncoding
 from .configuration_adcnet import ADCNetConfig
-from .findings import Findings, choose_states, label_loss
-from .frfa import AdaptiveFilter, RegionTokenAlignment
+from .finding_claims import describe_findings
+from .findings import Findings, label_loss
+from .frfa import RegionTokenAlignment
 from .global_batch import global_mean
-from .modeling_radscribe import (
-    ImageEncoding,
-    RadscribeModel,
-    RadscribeOutput,
-    input_dtype,
-    refuse_late_findings,
-    refuse_unsupported,
-)
-from .pooling import masked_mean, pool_grid
-from .transformer import Decoder, EncoderLayer
-from .vision_tower import VisionTower
-
-
-@dataclass
-class ADCNetEncoding(ImageEncoding):
-    """`ImageEncoding`, plus what the losses need.
-
-    Args:
-        regions, filtered_regions: Before and after FRFA's filter (E_vl, E_vs).
-        consistency: ACFF's loss for each study.
-    """
-
-    regions: Tensor | None = None
-    filtered_regions: Tensor | None = None
-    consistency: Tensor | None = None
-
-
-class ADCNetEncoder(nn.Module):
-    """Tower, Transformer encoder, label head, ACFF, and the image side of FRFA."""
-
-    def __init__(self, config: ADCNetConfig) -> None:
-        super().__init__()
-        self.config = config
-        self.tower = VisionTower(config)
-        self.projection = nn.Linear(self.tower.width, config.hidden_size)
-        self.dropout = nn.Dropout(config.dropout)
-        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.norm = nn.LayerNorm(config.hidden_size)
-        head_width = config.label_grid**2 * self.tower.width if config.label_grid else config.hidden_size
-        self.label_head = nn.Linear(head_width, len(config.finding_names))
-        self.fusion = AnomalyFusion(config) if config.use_acff else None
-        self.region_filter = AdaptiveFilter(config.hidden_size) if config.use_frfa else None
-
-    def forward(
-        self,
-        pixel_values: Tensor | None = None,
-        view_mask: Tensor | None = None,
-        findings: Findings | None = None,
-        finding_labels: Tensor | None = None,
-        region_features: Tensor | None = None,
-    ) -> ADCNetEncoding:
-        if findings is not None and self.fusion is None:
-            raise ValueError("this model has use_acff=False, so findings cannot steer its report")
-        features, view_mask = self._view_features(pixel_values, region_features, view_mask)
-        mask = view_mask.repeat_interleave(features.shape[2], dim=1)  # (batch, views x regions)
-
-        features = features.to(input_dtype(self.projection))
-        regions = self.dropout(self.projection(features.flatten(1, 2)))
-        for layer in self.layers:
-            regions = layer(regions, mask)
-        regions = self.norm(regions)  # E_v
-
-        # Without ACFF the head only watches, so that the ablation's base model learns from the text alone.
-        if self.config.label_grid:
-            pooled = masked_mean(pool_grid(features, self.config.label_grid).flatten(2), view_mask)
-        else:
-            pooled = masked_mean(regions, mask)
-        logits = self.label_head(pooled.detach() if self.fusion is None and finding_labels is not None else pooled)
-        probabilities = logits.float().sigmoid()
-
-        consistency = None
-        states = choose_states(probabilities, finding_labels if self.training else None, findings, self.config)
-        if self.fusion is not None:
-            regions, consistency = self.fusion(regions, view_mask, states)
-
-        memory, filtered = regions, None
-        if self.region_filter is not None:
-            filtered = self.region_filter(regions, mask)
-            memory = self.config.image_mix * filtered + (1 - self.config.image_mix) * regions
-
-        return ADCNetEncoding(
-            last_hidden_state=memory,
-            mask=mask,
-            finding_probabilities=probabilities,
-            region_features=features,
-            finding_logits=logits,
-            finding_states=states,
-            regions=regions,
-            filtered_regions=filtered,
-            consistency=consistency,
-        )
-
-    def _view_features(
-        self, pixel_values: Tensor | None, region_features: Tensor | None, view_mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The tower's features (batch, views, regions, width), zero for absent views, and the mask of views."""
-        if pixel_values is not None and pixel_values.ndim == 4:
-            pixel_values = pixel_values[:, None]
-        views = pixel_values if region_features is None else region_features
-        if views is None or views.ndim != (5 if region_features is None else 4):
-            raise ValueError("ADCNet needs pixel_values of shape (batch, views, 3, height, width)")
-        view_mask = views.new_ones(views.shape[:2], dtype=torch.bool) if view_mask is None else view_mask.bool()
-        if torch.compiler.is_exporting() and not self.training:  # an exported graph cannot pick views by their mask
-            if region_features is None:
-                views = self.tower(views.flatten(0, 1)).unflatten(0, views.shape[:2])
-            return views.masked_fill(~view_mask[..., None, None], 0), view_mask
-        if view_mask.shape != views.shape[:2] or not view_mask.any(1).all():
-            raise ValueError(f"view_mask must have shape {tuple(views.shape[:2])}, and a view for every study")
-
-        present = self.tower(views[view_mask]) if region_features is None else views[view_mask]
-        features = present.new_zeros(*view_mask.shape, *present.shape[1:])
-        features[view_mask] = present
-        return features, view_mask
+from .modeling_radscribe import RadscribeModel, RadscribeOutput, refuse_late_findings, refuse_unsupported
+from .region_head import RegionHead
+from .transformer import Decoder
 
 
 class LossWeights(nn.Module):
@@ -159,17 +51,24 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
+        context, fusion = self.encoder.context, self.encoder.fusion
         if isinstance(module, LossWeights):
             if module.log_variances is not None:
                 init.copy_(module.log_variances, torch.tensor([-math.log(w) for w in module.weights.values()]))
-        elif module is self.get_input_embeddings():
+        elif isinstance(module, RegionHead):
+            module.reset()
+        elif module is self.get_input_embeddings() or (context and module is context.embeddings.words):
             init.normal_(module.weight, std=self.config.hidden_size**-0.5)  # they are multiplied by its inverse
-        elif isinstance(module, nn.Embedding):
+        elif fusion and module is fusion.anomaly_embeddings:
             # ACFF's attention starts as a mean over all findings, in which the absent ones would drown a present one.
-            findings = module.num_embeddings // 2
+            findings = len(self.config.finding_names)
             sizes = torch.tensor([1 / findings, 1.0]).repeat(findings)
             init.copy_(module.weight, sizes[:, None] * torch.randn(module.weight.shape))
-        elif module is self.encoder.label_head and self.config.label_grid:
+        elif isinstance(module, nn.Embedding):
+            init.normal_(module.weight)
+        elif (module is self.encoder.label_head and self.config.label_grid) or (
+            context and module is context.to_findings
+        ):
             for parameter in module.parameters():
                 init.zeros_(parameter)
         elif isinstance(module, nn.Linear):
@@ -199,6 +98,10 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         use_cache: bool | None = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
+        context_ids: Tensor | None = None,
+        claims: Tensor | None = None,
+        side_targets: Tensor | None = None,
+        lateral_views: Tensor | None = None,
         **text_inputs: None,
     ) -> RadscribeOutput:
         """Score a report, or with images alone give the finding probabilities.
@@ -206,40 +109,71 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         Args:
             pixel_values: (batch, views, 3, height, width).
             view_mask: (batch, views), false for padding.
-            labels: The report's token ids and the end token, padded on the right with -100.
-            finding_labels: Targets of the label head, (batch, findings): 1 present, -1 uncertain, 0 or NaN neither.
-                In training mode they also feed ACFF, as `config.label_source` says.
+            labels: The report's token ids and the end token, padded on the right with -100. A study without a report
+                has -100 throughout.
+            finding_labels: Targets of the label head, (batch, findings): 1 present, -1 uncertain, 0 or NaN neither,
+                -2 unknown. In training mode they also feed ACFF, as `config.label_source` says.
             findings: Replaces the head's decisions, also in `generate`. A dict such as `{"Edema": True}`, a list
                 with one dict per study, or a (batch, findings) tensor of 1, 0 and NaN. The head decides the rest.
+                A model with `claims` also takes a side in place of `True`.
             region_features: The tower's output, (batch, views, regions, width), in place of `pixel_values`.
+            context_ids: The indication's token ids, padded with -100.
+            claims: What the report in `labels` claims, in place of the head's claims. See `finding_claims.grade`.
+            side_targets: For the region head, (batch, findings): 0 unknown, 1 left, 2 right, 3 both.
+            lateral_views: For the region head, (batch, views): 1 lateral, 0 frontal, -1 unknown.
             text_inputs: As in the base class.
         """
         refuse_unsupported(cache, text_inputs)
         refuse_late_findings(findings, encoder_outputs)
-        encoding = encoder_outputs or self.encoder(pixel_values, view_mask, findings, finding_labels, region_features)
+        encoding = encoder_outputs or self.encoder(
+            pixel_values, view_mask, findings, finding_labels, region_features, context_ids, claims
+        )
         output = self.decode(
             encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states
         )
         if labels is not None and output.losses is not None:
-            output.losses |= self._auxiliary_losses(encoding, labels, finding_labels)
+            output.losses |= self._auxiliary_losses(encoding, labels, finding_labels, side_targets, lateral_views)
             output.loss = self.total_loss(output.losses)
         return output
 
     def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
         return self.loss_weights(losses)
 
+    def attention_by_region(self, weights: Tensor, encoding: Any) -> Tensor:
+        """The regions' tokens come first. A decoder that reads only claims looks at no region."""
+        regions = encoding.region_features.shape[1] * encoding.region_features.shape[2]
+        return (
+            weights[..., :regions] if self.config.decoder_sees_image else weights.new_zeros(*weights.shape[:2], regions)
+        )
+
+    def describe_claims(self, encoding: Any, study: int) -> dict[str, dict[str, Any]]:
+        rows = encoding.finding_probabilities, encoding.thresholds, encoding.claims
+        return describe_findings(rows[0][study], rows[1][study], rows[2][study], self.config)
+
     def _auxiliary_losses(
-        self, encoding: ADCNetEncoding, labels: Tensor, finding_labels: Tensor | None
+        self,
+        encoding: ADCNetEncoding,
+        labels: Tensor,
+        finding_labels: Tensor | None,
+        side_targets: Tensor | None,
+        lateral_views: Tensor | None,
     ) -> dict[str, Tensor]:
         losses = {}
         anomaly = [] if encoding.consistency is None else [encoding.consistency]
         if finding_labels is not None and encoding.finding_logits is not None:
             anomaly.append(label_loss(encoding.finding_logits, finding_labels, self.config))
+        if side_targets is not None and encoding.side_logits is not None:
+            sides = F.cross_entropy(encoding.side_logits.mT, side_targets - 1, ignore_index=-1, reduction="none")
+            anomaly.append(sides.mean(1))
+        if lateral_views is not None and encoding.lateral_logits is not None:
+            known, is_lateral = (lateral_views >= 0).float(), (lateral_views > 0).float()
+            views = F.binary_cross_entropy_with_logits(
+                encoding.lateral_logits.float(), is_lateral, known, reduction="none"
+            )
+            anomaly.append(views.sum(1))
         if anomaly:
             losses["anomaly"] = global_mean(torch.stack(anomaly).sum(), len(labels), self.training)
-        if self.alignment is not None:
-            tokens = self.decoder.embeddings(labels.clamp(min=0))
-            losses["contrastive"] = self.alignment(
-                encoding.regions, encoding.filtered_regions, encoding.mask, tokens, labels
-            )
+        if self.alignment is not None and encoding.regions is not None and encoding.mask is not None:
+            tokens, mask = self.decoder.embeddings(labels.clamp(min=0)), encoding.mask[:, : encoding.regions.shape[1]]
+            losses["contrastive"] = self.alignment(encoding.regions, encoding.filtered_regions, mask, tokens, labels)
         return losses

@@ -18,6 +18,7 @@ from .global_batch import global_mean
 from .transformer import Decoder
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+_ACT_IN_ENCODER = ("context_ids", "operating_point", "known", "detail")
 
 logger = logging.get_logger(__name__)
 
@@ -33,6 +34,8 @@ class ImageEncoding(ModelOutput):
         finding_probabilities: The label head's output, (batch, findings).
         regional_weights: The captioner's weights, (batch, heads, regions).
         finding_logits, finding_states: (batch, findings). The states say which count as present.
+        claims: What the decoder is told to claim. `describe_claims` puts it into words.
+        finding_maps: Where a head that scores regions sees each finding, (batch, findings, views, regions).
     """
 
     last_hidden_state: Tensor
@@ -42,6 +45,8 @@ class ImageEncoding(ModelOutput):
     regional_weights: Tensor | None = None
     finding_logits: Tensor | None = None
     finding_states: Tensor | None = None
+    claims: Tensor | None = None
+    finding_maps: Tensor | None = None
 
 
 @dataclass
@@ -165,6 +170,10 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         """Turn attention on the image tokens, (batch, words, tokens), into attention on the tower's regions."""
         return weights
 
+    def describe_claims(self, encoding: Any, study: int) -> dict[str, dict[str, Any]]:
+        """One study's `claims` by name, for a result."""
+        raise NotImplementedError
+
     @torch.no_grad()
     def generate(self, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
         """Encode the images once, then write as transformers does. `inputs` are the `pixel_values`."""
@@ -183,6 +192,8 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
                 raise ValueError("pass the images as inputs or as pixel_values, not both")
             images["pixel_values"] = inputs
         refuse_late_findings(images.get("findings"), encoder_outputs)
+        if encoder_outputs is not None and (late := [name for name in _ACT_IN_ENCODER if images.get(name) is not None]):
+            raise ValueError(f"{late[0]} acts in the encoder, so pass it when you compute encoder_outputs")
         return encoder_outputs or self.encoder(**images), kwargs
 
     def get_encoder(self, modality: str | None = None) -> nn.Module:

@@ -1,30 +1,63 @@
 """Swin-BART with regional attention: a caption for one image of any modality."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from transformers import EncoderDecoderCache
+from transformers.utils import can_return_tuple
 
 from .configuration_swin_bart import SwinBartConfig
-from .modeling_radscribe import ImageEncoding, RadscribeModel, input_dtype
+from .facet_head import FacetHead, Known, read_known
+from .global_batch import global_mean
+from .modeling_radscribe import ImageEncoding, RadscribeModel, RadscribeOutput, input_dtype, refuse_unsupported
 from .pooling import pool_to
 from .regional_attention import RegionalAttention
 from .transformer import Decoder
 from .vision_tower import VisionTower
 
 
+@dataclass
+class SwinBartEncoding(ImageEncoding):
+    """`ImageEncoding`, plus the logits of `FacetHead`, and for each image whether its caption is the verified one."""
+
+    facet_logits: Tensor | None = None
+    verified: Tensor | None = None
+
+
 class SwinBartEncoder(nn.Module):
-    """Tower, regional attention, projection, and pooling to a fixed number of tokens."""
+    """Tower, regional attention, projection, and pooling to a fixed number of tokens.
+
+    With `claims`, tokens for those follow. The decoder then reads either the image's tokens or the claims'.
+    """
 
     def __init__(self, config: SwinBartConfig) -> None:
         super().__init__()
-        self.num_tokens = config.num_image_tokens
+        self.num_tokens, self.config = config.num_image_tokens, config
         self.tower = VisionTower(config)
         self.regional_attention = (
             None if config.regional_attention == "off" else RegionalAttention(config, self.tower.width)
         )
         self.projection = nn.Linear(self.tower.width, config.hidden_size)
         self.dropout = nn.Dropout(config.projection_dropout)
+        self.facet_head = FacetHead(config, self.tower.width) if config.claims else None
 
-    def forward(self, pixel_values: Tensor | None = None, region_features: Tensor | None = None) -> ImageEncoding:
+    def forward(
+        self,
+        pixel_values: Tensor | None = None,
+        region_features: Tensor | None = None,
+        known: Known | None = None,
+        detail: str | None = None,
+        claims: Tensor | None = None,
+        verified: Tensor | None = None,
+    ) -> ImageEncoding:
+        if detail not in (None, "verified", "full"):
+            raise ValueError(f"detail is 'verified' or 'full', not {detail!r}")
+        if self.facet_head is None and (known is not None or detail == "verified"):
+            raise ValueError(
+                "this model has no heads for claims, so it writes only the full caption and takes no facts"
+            )
         if region_features is None:
             if pixel_values is not None and pixel_values.ndim == 5:
                 pixel_values = pixel_values.squeeze(1)
@@ -35,7 +68,24 @@ class SwinBartEncoder(nn.Module):
         if self.regional_attention is not None:
             regions, weights = self.regional_attention(regions)
         tokens = pool_to(self.dropout(self.projection(regions)), self.num_tokens, dim=1)
-        return ImageEncoding(last_hidden_state=tokens, region_features=region_features, regional_weights=weights)
+        if self.facet_head is None:
+            return ImageEncoding(last_hidden_state=tokens, region_features=region_features, regional_weights=weights)
+
+        logits = self.facet_head(region_features.to(input_dtype(self.facet_head)))
+        if claims is None:
+            claims = self.facet_head.claim(logits, read_known(known, self.config, logits))
+        if verified is None:
+            verified = torch.full_like(claims[:, 0], (detail or self.config.detail) == "verified", dtype=torch.bool)
+        reads = [~verified[:, None].expand(-1, self.num_tokens), verified[:, None].expand_as(claims)]
+        return SwinBartEncoding(
+            last_hidden_state=torch.cat([tokens, self.facet_head.tokens(claims)], dim=1),
+            mask=torch.cat(reads, dim=1),
+            region_features=region_features,
+            regional_weights=weights,
+            claims=claims,
+            facet_logits=logits,
+            verified=verified,
+        )
 
 
 class SwinBartForConditionalGeneration(RadscribeModel):
@@ -48,8 +98,51 @@ class SwinBartForConditionalGeneration(RadscribeModel):
         super().__init__(config, encoder, Decoder(config, bart_style=True, repeats_start=config.repeat_start_token))
         self.post_init()
 
+    @can_return_tuple
+    def forward(
+        self,
+        pixel_values: Tensor | None = None,
+        labels: Tensor | None = None,
+        region_features: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        encoder_outputs: Any = None,
+        cache: EncoderDecoderCache | None = None,
+        use_cache: bool | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        facet_targets: Tensor | None = None,
+        claims: Tensor | None = None,
+        verified: Tensor | None = None,
+        **text_inputs: None,
+    ) -> RadscribeOutput:
+        """Score a caption for each image. The first arguments are those of the base class.
+
+        Args:
+            facet_targets: What the heads learn, (batch, facets): a value's place plus 1, or 0 if it is not known.
+            claims, verified: For each image, the facets in that same form, and whether its text says just those.
+                By default `labels` are taken for full captions.
+        """
+        refuse_unsupported(cache, text_inputs)
+        detail = None if labels is None else "full"
+        encoding = encoder_outputs or self.encoder(pixel_values, region_features, None, detail, claims, verified)
+        output = self.decode(
+            encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states
+        )
+        if output.losses is not None and facet_targets is not None:
+            losses = self.encoder.facet_head.loss(encoding.facet_logits, facet_targets)
+            output.losses["facets"] = global_mean(losses.sum(), len(losses), self.training)
+            output.loss = self.total_loss(output.losses)
+        return output
+
+    def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
+        return losses["text"] + losses.get("facets", 0)
+
+    def describe_claims(self, encoding: Any, study: int) -> dict[str, dict[str, Any]]:
+        return self.encoder.facet_head.describe(encoding.facet_logits[study], encoding.claims[study])
+
     def attention_by_region(self, weights: Tensor, encoding: ImageEncoding) -> Tensor:
         """Each image token is a mean of regions, which were weighted first."""
+        weights = weights[..., : self.config.num_image_tokens]
         regions = torch.eye(self.config.region_grid**2, device=weights.device)
         shares = pool_to(regions, weights.shape[-1], dim=0)  # (tokens, regions)
         weights = weights @ (torch.ones_like(shares) if self.config.regional_attention == "sum" else shares)

@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import AutoModel
 
 from .configuration_radscribe import RadscribeConfig
@@ -21,7 +22,7 @@ class VisionTower(nn.Module):
 
     def __init__(self, config: RadscribeConfig) -> None:
         super().__init__()
-        self.grid = config.region_grid
+        self.grid, self.feature_layers = config.region_grid, config.feature_layers
         # Like the other layers, it is built in the default dtype and not in the one that its config was saved with.
         self.backbone = AutoModel.from_config(config.vision_config, dtype=torch.get_default_dtype())
         self.is_timm = hasattr(self.backbone, "timm_model")
@@ -29,6 +30,15 @@ class VisionTower(nn.Module):
             self.width: int = self.backbone.timm_model.num_features
         else:
             self.width = getattr(self.backbone.config, "hidden_size", None) or self.backbone.config.hidden_sizes[-1]
+        if self.feature_layers:
+            depth = (
+                0 if hasattr(self.backbone.config, "depths") else vars(self.backbone.config).get("num_hidden_layers", 0)
+            )
+            if not all(0 < layer <= depth for layer in self.feature_layers):
+                raise ValueError(
+                    f"feature_layers needs a plain Transformer tower with the layers {self.feature_layers}"
+                )
+            self.width *= len(self.feature_layers)
         self.set_trainable(not config.freeze_tower)
 
     def forward(self, pixel_values: Tensor) -> Tensor:
@@ -44,6 +54,9 @@ class VisionTower(nn.Module):
         return pool_to(pool_to(features, self.grid, 1), self.grid, 2).flatten(1, 2)
 
     def feature_map(self, pixel_values: Tensor) -> Tensor:
+        if self.feature_layers:
+            states = self.backbone(pixel_values.to(self.backbone.dtype), output_hidden_states=True).hidden_states
+            return torch.cat([F.layer_norm(states[n], states[n].shape[-1:]) for n in self.feature_layers], dim=-1)
         options = {"do_pooling": False} if self.is_timm else {}
         return self.backbone(pixel_values.to(self.backbone.dtype), **options).last_hidden_state
 

@@ -4,6 +4,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .dicom_facets import FACETS_KEY, stated_facets
 from .pixel_ranges import check_size, from_unsigned, stretch
 
 try:
@@ -38,11 +39,11 @@ def open_dicom(file: BinaryIO, stop_before_pixels: bool = False) -> Any:
     return dataset
 
 
-def read_dicom(file: BinaryIO) -> tuple[np.ndarray, dict[str, str]]:
-    """The pixels, and the tags that say what kind of image it is."""
+def read_dicom(file: BinaryIO) -> tuple[np.ndarray, dict[str, dict[str, str]]]:
+    """The pixels, and for the image's `info` what the header says of its kind."""
     header = open_dicom(file, stop_before_pixels=True)
     tags = {keyword: str(header.get(keyword)).upper() for keyword in _KEPT_TAGS if header.get(keyword)}
-    return _pixels(file, header), tags
+    return _pixels(file, header), {TAGS_KEY: tags, FACETS_KEY: stated_facets(header)}
 
 
 def _pixels(file: BinaryIO, header: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Union
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from .dicom_reading import TAGS_KEY, is_dicom, read_dicom
+from .dicom_reading import is_dicom, read_dicom
 from .pixel_ranges import MAX_PIXELS, check_size, from_unsigned, stretch
 
 if TYPE_CHECKING:
@@ -90,8 +90,8 @@ def _from_file(file: BinaryIO, least_side: int | None) -> Image.Image:
     if not header:
         raise ValueError("the file is empty")
     if is_dicom(header):
-        pixels, tags = read_dicom(file)
-        (shown := _from_array(pixels)).info[TAGS_KEY] = tags
+        pixels, facts = read_dicom(file)
+        (shown := _from_array(pixels)).info.update(facts)
         return shown
     image = _open(file)
     check_size(*image.size)

@@ -4,29 +4,37 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import Pipeline
+from transformers.utils import logging
 
+from .confidence import token_surprises
+from .dicom_facets import FACETS_KEY
 from .dicom_reading import TAGS_KEY
-from .directives import remove_directives
 from .read_ahead import read_ahead, reading_threads
-from .safety import NOTICE, finding_warnings, image_warnings
+from .safety import foreign_tags, image_warnings
+from .study_results import Reading, build_result
 
 _ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
+_PER_STUDY = ("findings", "known", "indication")  # each is given once for all studies, or as a list
 
 Result = list[dict[str, Any]]
+
+logger = logging.get_logger(__name__)
 
 
 @dataclass(frozen=True)
 class StudyPixels:
-    """A study's views as the model takes them, and each one's DICOM tags."""
+    """A study's views as the model takes them, each one's DICOM tags, and what is known beforehand."""
 
     pixels: torch.Tensor
     tags: list[dict[str, str]]
+    facets: dict[str, str] = field(default_factory=dict)
+    indication: str = ""
 
 
 class RadiologyReportPipeline(Pipeline):
@@ -39,7 +47,9 @@ class RadiologyReportPipeline(Pipeline):
     ```
 
     Treatment directives are taken out and listed in `removed`; `safety=False` gives the text and findings alone,
-    unfiltered. Other keywords go to `generate`. The captioner's `findings` are empty.
+    unfiltered. `return_confidence=True` adds `sentences`. A model that has them takes an `indication` and an
+    `operating_point`, or `known` facets and a `detail`. Other keywords go to `generate`. The captioner's `findings`
+    are empty.
     """
 
     _load_processor = True
@@ -65,16 +75,16 @@ class RadiologyReportPipeline(Pipeline):
 
     def _run(self, studies: Iterable[Any], size: int, options: dict[str, Any]) -> Iterator[Result]:
         # The base class batches by padding single studies' tensors, which cannot mix numbers of views.
-        findings: Any = options.get("findings")
-        per_study = findings is not None and not isinstance(findings, Mapping)
-        if per_study and isinstance(studies, Sized) and len(findings) != len(studies):
-            raise ValueError(f"findings has {len(findings)} entries for {len(studies)} studies")
+        lists = {name: options[name] for name in _PER_STUDY if not isinstance(options.get(name), Mapping | str | None)}
+        for name, entries in lists.items():
+            if isinstance(studies, Sized) and len(entries) != len(studies):
+                raise ValueError(f"{name} has {len(entries)} entries for {len(studies)} studies")
         remaining, done = iter(studies), 0
         batches = iter(lambda: list(itertools.islice(remaining, size)), [])
         # An iterator may be a live source, whose next study must not be waited for before this one is answered.
         threads = reading_threads(self.device) if isinstance(studies, Sized) and len(studies) > size else 0
         for inputs in read_ahead(self.preprocess, batches, threads):
-            own = {"findings": findings[done : done + size]} if per_study else {}
+            own = {name: entries[done : done + size] for name, entries in lists.items()}
             yield from self.postprocess(self.forward(inputs, **(options | own)))
             done += size
 
@@ -84,72 +94,112 @@ class RadiologyReportPipeline(Pipeline):
         return {}, self.default_options, {}
 
     def read_study(self, study: Any) -> StudyPixels:
-        study = study["images"] if isinstance(study, Mapping) else study
+        """`study` is an image, a list of views, or a data set's row with `images` or `image`."""
+        row = study if isinstance(study, Mapping) else {"images": study}
+        if (study := row.get("images", row.get("image"))) is None:
+            raise ValueError(f"a study needs an `images` or `image` column, and this has: {', '.join(map(str, row))}")
         sources, images = list(study) if isinstance(study, list | tuple) else [study], self.processor.image_processor
         self.processor.check_views(len(sources))
         views = list(map(images.read, sources))
         pixels = images.standardize(torch.stack(list(map(images.fit, views))))
-        return StudyPixels(pixels, [view.info.get(TAGS_KEY, {}) for view in views])
+        tags = [view.info.get(TAGS_KEY, {}) for view in views]
+        return StudyPixels(pixels, tags, views[0].info.get(FACETS_KEY, {}), row.get("indication") or "")
 
     def preprocess(self, studies: list[Any]) -> dict[str, Any]:
         read = [study if isinstance(study, StudyPixels) else self.read_study(study) for study in studies]
-        return self.processor.stack_studies([study.pixels for study in read]) | {"tags": [study.tags for study in read]}
+        facts = [replace(study, pixels=torch.empty(0)) for study in read]
+        return self.processor.stack_studies([study.pixels for study in read]) | {"studies": facts}
 
     def _forward(
-        self, inputs: dict[str, Any], findings: Any = None, safety: bool = True, **options: Any
+        self, inputs: dict[str, Any], safety: bool = True, return_confidence: bool = False, **options: Any
     ) -> dict[str, Any]:
-        tags, pixels, mask = inputs["tags"], inputs["pixel_values"], inputs.get("view_mask")
-        inputs = {name: value for name, value in inputs.items() if name != "tags"}
-        if findings is not None:
-            if not self.model.config.capabilities.findings:
-                raise ValueError("this model writes captions and takes no findings")
-            inputs["findings"] = findings
-        encoding = self.model.get_encoder()(**inputs)
+        studies, mask = inputs["studies"], inputs.get("view_mask")
+        told = self._told(studies, *(options.pop(name, None) for name in (*_PER_STUDY, "operating_point", "detail")))
+        encoding = self.model.get_encoder()(**{key: own for key, own in inputs.items() if key != "studies"}, **told)
         sequences = self.model.generate(encoder_outputs=encoding, **(options | {"return_dict_in_generate": False}))
         features = encoding.region_features if mask is None else encoding.region_features[mask]
-        warnings = None
+        readings = [self.reading(encoding, study) for study in range(len(studies))]
         if safety:
-            unlike = inverted = [False] * len(features)
-            if (familiarity := self.model.familiarity) is not None:
-                unlike, inverted = familiarity.judge(
-                    features, familiarity.thumbnails(pixels if mask is None else pixels[mask])
-                )
-            ends = list(itertools.accumulate(map(len, tags), initial=0))
-            warnings = [
-                list(
-                    image_warnings(unlike[start:end], inverted[start:end], own, familiarity.tags if familiarity else {})
-                )
-                for own, (start, end) in zip(tags, itertools.pairwise(ends), strict=True)
-            ]
+            pixels = inputs["pixel_values"] if mask is None else inputs["pixel_values"][mask]
+            self._check_images(readings, [study.tags for study in studies], features, pixels)
+        surprises = token_surprises(self.model, encoding, sequences) if return_confidence else None
         return {
-            "sequences": sequences.unflatten(0, (len(tags), -1)),
-            "probabilities": encoding.finding_probabilities,
-            "states": encoding.finding_states,
+            "sequences": sequences.unflatten(0, (len(studies), -1)),
+            "surprises": None if surprises is None else surprises.unflatten(0, (len(studies), -1)),
+            "readings": readings,
             "features": features,
-            "warnings": warnings,
+            "told": told,
         }
 
-    def states(self, outputs: dict[str, Any], study: int) -> dict[str, bool]:
-        """Which findings count as present: the label head's decisions, under the caller's."""
-        return self.by_finding(outputs["states"], study)
+    def _told(
+        self, studies: list[StudyPixels], findings: Any, known: Any, indication: Any, point: Any, detail: Any
+    ) -> dict[str, Any]:
+        """The encoder's arguments beside the images. What a model cannot use is an error, if the caller gave it."""
+        config, can = self.model.config, self.model.config.capabilities
+        if not can.findings and (findings is not None or point is not None):
+            raise ValueError("this model writes captions and takes no findings")
+        if not can.facets and (known is not None or detail is not None):
+            raise ValueError("known and detail apply to a captioner")
+        if indication is not None and not config.reads_context:
+            raise ValueError("this model was not trained to read an indication")
+        told = {"findings": findings, "known": known, "operating_point": point, "detail": detail}
+        indications = [study.indication for study in studies] if indication is None else indication
+        if config.reads_context:
+            texts = [indications] * len(studies) if isinstance(indications, str) else [own or "" for own in indications]
+            told["context_ids"] = self.processor(indication=texts)["context_ids"].to(self.device)
+        elif any(indications):
+            logger.warning_once("this model was not trained to read an indication, so it does not use those given")
+        if can.facets and config.claims:
+            given = [known or {}] * len(studies) if isinstance(known, Mapping | None) else known
+            told["known"] = [self._known(study.facets, own) for study, own in zip(studies, given, strict=True)]
+        return {name: value for name, value in told.items() if value is not None}
 
-    def by_finding(self, rows: torch.Tensor | None, study: int) -> dict[str, Any]:
-        return {} if rows is None else dict(zip(self.model.config.thresholds, rows[study].tolist(), strict=True))
+    def _known(self, stated: dict[str, str], given: Mapping[str, str]) -> dict[str, str]:
+        """The caller's word wins over the header's, and over the header's parts of a region that the caller sets."""
+        facets, needs = self.model.config.facets, self.model.config.facet_needs
+        usable = {facet: value for facet, value in stated.items() if value in facets.get(facet, ())}
+        of_region = {facet for facet in facets if "region" in (facet, *needs.get(facet, ()))}
+        replaced = of_region if of_region & given.keys() else set()
+        return {facet: value for facet, value in usable.items() if facet not in replaced} | dict(given)
+
+    def reading(self, encoding: Any, study: int) -> Reading:
+        """What the heads made of one study of a batch."""
+
+        def by_finding(rows: torch.Tensor | None) -> dict[str, Any]:
+            return {} if rows is None else dict(zip(self.model.config.thresholds, rows[study].tolist(), strict=True))
+
+        claims = None if encoding.claims is None else self.model.describe_claims(encoding, study)
+        verified = bool(encoding["verified"][study]) if "verified" in encoding else None
+        return Reading(
+            by_finding(encoding.finding_probabilities), by_finding(encoding.finding_states), claims, verified
+        )
+
+    def _check_images(
+        self, readings: list[Reading], tags: list[list[dict[str, str]]], features: torch.Tensor, pixels: torch.Tensor
+    ) -> None:
+        unlike = inverted = [False] * len(features)
+        if (familiarity := self.model.familiarity) is not None:
+            unlike, inverted = familiarity.judge(features, familiarity.thumbnails(pixels))
+        meant_for, ends = familiarity.tags if familiarity else {}, itertools.accumulate(map(len, tags), initial=0)
+        for reading, own, (start, end) in zip(readings, tags, itertools.pairwise(ends), strict=True):
+            reading.warnings = list(image_warnings(unlike[start:end], inverted[start:end], own, meant_for))
+            # A body part is often entered wrongly, so only the modality is ground for a refusal.
+            is_foreign = any(unlike[start:end]) or any("Modality" in foreign_tags(view, meant_for) for view in own)
+            reading.refused = self.model.config.refuse_unfamiliar and is_foreign
 
     def postprocess(self, outputs: dict[str, Any]) -> list[Result]:
+        surprises = outputs["surprises"]
         return [
-            [self._result(text, outputs, study) for text in self.processor.batch_decode(candidates)]
-            for study, candidates in enumerate(outputs["sequences"])
+            [
+                build_result(
+                    self.processor, tokens[1:], reading, None if surprises is None else surprises[n, k].numpy()
+                )
+                for k, tokens in enumerate(candidates)
+            ]
+            for n, (candidates, reading) in enumerate(
+                zip(outputs["sequences"].tolist(), outputs["readings"], strict=True)
+            )
         ]
-
-    def _result(self, text: str, outputs: dict[str, Any], study: int) -> dict[str, Any]:
-        result = {"generated_text": text, "findings": self.by_finding(outputs["probabilities"], study)}
-        if outputs["warnings"] is None:
-            return result
-        text, removed = remove_directives(text)
-        disagreements = finding_warnings(text, self.states(outputs, study), self.processor.get_vocabulary())
-        warnings = [*outputs["warnings"][study], *disagreements]
-        return result | {"generated_text": text, "warnings": warnings, "removed": removed, "notice": NOTICE}
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)

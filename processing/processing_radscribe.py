@@ -1,6 +1,6 @@
 """The processors: studies and text in, model inputs out, and generated ids back to prose."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,13 @@ from .finding_labeller import Label, label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .pipeline_radscribe import RadiologyReportPipeline
 from .prose import to_prose
+from .sections import SECTION_MARK, SECTIONS, join_sections, part_sections
 from .text_cleaning import REDACTED, clean_caption, clean_report
 from .vocabulary import Vocabulary, vocabulary_of
+
+_MOST_CONTEXT_TOKENS = 48
+
+Target = str | Mapping[str, str]
 
 
 class RadscribeProcessor(ProcessorMixin):
@@ -24,6 +29,8 @@ class RadscribeProcessor(ProcessorMixin):
         max_text_length: Target texts are cut to this many tokens, the end token included.
         casing: Spellings to restore in the output, such as `{"ct": "CT"}`.
         vocabulary: The definition of the `Vocabulary` that reads the model's texts, if it is not the built-in one.
+        sections: The model writes a report's findings and then its impression.
+        decimal_comma: A comma between digits belongs to the number.
     """
 
     _auto_class = "AutoProcessor"
@@ -37,10 +44,12 @@ class RadscribeProcessor(ProcessorMixin):
         max_text_length: int = 128,
         casing: dict[str, str] | None = None,
         vocabulary: dict[str, Any] | None = None,
+        sections: bool = False,
+        decimal_comma: bool = False,
     ) -> None:
         super().__init__(image_processor, tokenizer)
         self.max_text_length = max_text_length
-        self.casing = casing or {}
+        self.casing, self.sections, self.decimal_comma = casing or {}, sections, decimal_comma
         self.vocabulary = vocabulary_of(vocabulary).definition
 
     def get_vocabulary(self) -> Vocabulary:
@@ -72,17 +81,19 @@ class RadscribeProcessor(ProcessorMixin):
         self,
         images: Any = None,
         text: str | Sequence[str] | None = None,
-        text_target: str | Sequence[str] | None = None,
+        text_target: Target | Sequence[Target] | None = None,
         return_tensors: str | None = "pt",
         padding: bool = True,
+        indication: str | Sequence[str] | None = None,
     ) -> BatchFeature:
         """Prepare a batch.
 
         Args:
             images: A list of studies, each a list of images or a bare image. A bare image alone is one study.
             text: Opening words for `generate` to continue, as `decoder_input_ids`. `""` gives the start token alone.
-            text_target: The texts to learn, as `labels`.
+            text_target: The texts to learn, as `labels`. For a model of `sections`, each may be a dict of those.
             padding: Accepted because pipelines pass it. Batches are always padded.
+            indication: Why each study was made, as `context_ids`. Its first 48 tokens are kept. `""` is none.
         """
         data: dict[str, torch.Tensor] = {}
         if images is not None:
@@ -93,6 +104,10 @@ class RadscribeProcessor(ProcessorMixin):
             data["decoder_input_ids"] = self._encode_openings(_as_list(text))
         if text_target is not None:
             data["labels"] = self._encode_targets(_as_list(text_target))
+        if indication is not None:
+            rows = self._token_ids([" ".join(own.replace(SECTION_MARK, " ").split()) for own in _as_list(indication)])
+            tensors = [torch.tensor(row[:_MOST_CONTEXT_TOKENS], dtype=torch.long) for row in rows]
+            data["context_ids"] = pad_sequence(tensors, batch_first=True, padding_value=-100)
         if not data:
             raise ValueError("pass images, text or text_target")
         if len(sizes := {len(tensor) for tensor in data.values()}) > 1:
@@ -114,9 +129,17 @@ class RadscribeProcessor(ProcessorMixin):
             raise ValueError("opening texts in one batch must have the same number of tokens; pass them one by one")
         return torch.tensor(rows)
 
-    def _encode_targets(self, texts: Sequence[str]) -> torch.Tensor:
+    def clean_target(self, target: Target) -> str:
+        """`clean_text` for each section, with the mark between them if the model writes sections."""
+        if isinstance(target, str) and SECTION_MARK not in target:
+            return self.clean_text(target)
+        given = part_sections(target) if isinstance(target, str) else target
+        clean = {name: self.clean_text(given.get(name) or "") for name in SECTIONS}
+        return join_sections(clean) if self.sections else " ".join(filter(None, clean.values()))
+
+    def _encode_targets(self, texts: Sequence[Target]) -> torch.Tensor:
         # A text that is cut loses its end token too, so that the model never learns to stop in mid-sentence.
-        rows = [[*ids, self.tokenizer.eos_token_id] for ids in self._token_ids(list(map(self.clean_text, texts)))]
+        rows = [[*ids, self.tokenizer.eos_token_id] for ids in self._token_ids(list(map(self.clean_target, texts)))]
         return pad_sequence([torch.tensor(row[: self.max_text_length]) for row in rows], True, padding_value=-100)
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> Any:
@@ -124,8 +147,19 @@ class RadscribeProcessor(ProcessorMixin):
         ids = torch.as_tensor(token_ids)
         if ids.ndim > 1:
             return self.batch_decode(ids, skip_special_tokens, **kwargs)
-        text = self.tokenizer.decode(ids[ids >= 0].tolist(), skip_special_tokens=skip_special_tokens, **kwargs)
-        return to_prose(text, self.casing) if skip_special_tokens else text
+        if not skip_special_tokens:
+            return self.tokenizer.decode(ids[ids >= 0].tolist(), skip_special_tokens=False, **kwargs)
+        return " ".join(filter(None, self.decode_sections(ids, **kwargs).values()))
+
+    def decode_sections(self, token_ids: Any, **kwargs: Any) -> dict[str, str]:
+        """One sequence as the prose of its `findings` and its `impression`. Without sections, all is the first."""
+        ids = [token for token in torch.as_tensor(token_ids).tolist() if token >= 0]
+        mark = self.tokenizer.convert_tokens_to_ids(SECTION_MARK) if self.sections else None
+        end = ids.index(mark) if mark in ids else len(ids)
+        texts = (self.tokenizer.decode(part, skip_special_tokens=True, **kwargs) for part in (ids[:end], ids[end:]))
+        return {
+            name: to_prose(text, self.casing, self.decimal_comma) for name, text in zip(SECTIONS, texts, strict=True)
+        }
 
     def batch_decode(self, sequences: Any, skip_special_tokens: bool = True, **kwargs: Any) -> list[str]:
         return [self.decode(ids, skip_special_tokens, **kwargs) for ids in sequences]

@@ -49,10 +49,18 @@ def learn_casing(texts: Iterable[str], min_count: int = 2) -> dict[str, str]:
     return casing
 
 
-def to_prose(text: str, casing: Mapping[str, str]) -> str:
+def has_decimal_commas(texts: Iterable[str]) -> bool:
+    """Whether a comma between digits is more often part of a number, as in "3,5 cm", than of a list."""
+    gaps = Counter(gap for text in texts for gap in re.findall(r"(?<=\d),( ?)(?=\d)", text))
+    return gaps[""] > gaps[" "]
+
+
+def to_prose(text: str, casing: Mapping[str, str], decimal_comma: bool = False) -> str:
     """Close up punctuation, restore capitals, and drop an anonymiser's marks."""
     text = " ".join(REDACTED.sub("", text).split())
     for pattern, replacement in _SPACING:
         text = pattern.sub(replacement, text)
+    if decimal_comma:
+        text = re.sub(r"(?<=\d), (?=\d)", ",", text)
     text = re.sub(WORD, lambda match: casing.get(match[0], match[0]), " ".join(text.split()))
     return _SENTENCE_START.sub(lambda match: match[0].capitalize() if match[0].islower() else match[0], text)

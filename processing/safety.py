@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from .claims import read_report
 from .vocabulary import Vocabulary
 
 NOTICE = "For research only: a qualified person must check every output against the image."
+REFUSAL = "No text was written, because this is not the kind of image that the model was trained on."
+UNVERIFIED = "This full caption is unverified: it may name a disease or a side that the image does not show."
 
 _SAYS_NOTHING = ("", "OT", "SC")  # "other" and "secondary capture"
 _TAG_NAMES = {"Modality": "modality", "BodyPartExamined": "body part"}
@@ -25,11 +28,24 @@ def image_warnings(
             yield f"{image} is unlike those that the model was trained on, so the text may mean nothing."
         elif is_inverted:
             yield f"{image} looks inverted: the model expects bone to be bright."
-        for keyword, known in meant_for.items():
-            value = own.get(keyword, "")
-            if value not in _SAYS_NOTHING and not any(name in value for name in known):
-                stated = value if re.fullmatch(r"[A-Z_ ]{1,16}", value) else "another"  # free text could name anyone
-                yield f"{image} has the DICOM {_TAG_NAMES[keyword]} {stated}, which the model was not trained on."
+        for keyword, value in foreign_tags(own, meant_for).items():
+            stated = value if re.fullmatch(r"[A-Z_ ]{1,16}", value) else "another"  # free text could name anyone
+            yield f"{image} has the DICOM {_TAG_NAMES[keyword]} {stated}, which the model was not trained on."
+
+
+def foreign_tags(tags: Mapping[str, str], meant_for: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The tags of an image that say it is of a kind that the model is not meant for."""
+    stated = {keyword: tags[keyword] for keyword in meant_for if tags.get(keyword, "") not in _SAYS_NOTHING}
+    return {
+        keyword: value for keyword, value in stated.items() if not any(name in value for name in meant_for[keyword])
+    }
+
+
+def facet_warnings(claims: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """Where a caption follows the caller or a DICOM header, and the model is sure of something else."""
+    for facet, claim in claims.items():
+        if claim["seen"] and claim["value"] and claim["seen"] != claim["value"]:
+            yield f"The {facet} is given as {claim['value']}, but the image looks like {claim['seen']}."
 
 
 def finding_warnings(text: str, states: Mapping[str, bool], vocabulary: Vocabulary) -> Iterator[str]:

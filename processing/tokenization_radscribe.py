@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from .prose import TOKEN, split_words
+from .sections import SECTION_MARK
 from .text_cleaning import REDACTED
 
 _SPECIAL = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
@@ -23,6 +24,26 @@ def build_word_tokenizer(texts: Iterable[str], min_count: int = 3) -> PreTrained
     if len(words) == len(_SPECIAL):
         raise ValueError(f"no word occurs {min_count} times in the training text")
     return _word_tokenizer(words)
+
+
+def build_subword_tokenizer(texts: Iterable[str], size: int, min_count: int = 3) -> PreTrainedTokenizerFast:
+    """A tokenizer of at most `size` pieces that can spell any word of any language, and keeps case and spacing."""
+    backend = Tokenizer(models.BPE())
+    backend.normalizer, backend.decoder = normalizers.NFC(), decoders.ByteLevel()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=min_count,
+        special_tokens=list(_SPECIAL.values()),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator((REDACTED.sub(" ", text) for text in texts), trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIAL)
+
+
+def add_section_mark(tokenizer: PreTrainedTokenizerBase) -> None:
+    tokenizer.add_tokens([AddedToken(SECTION_MARK, special=True, lstrip=True, normalized=False)], special_tokens=True)
 
 
 def extend_tokenizer(

@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from .inference.vocabularies import load_vocabulary
     from .registration import register_model
     from .runtime import optimize
+    from .training.collating import StudyCollator
+    from .training.recalibration import calibrate
 
 __all__ = [
+    "StudyCollator",
+    "calibrate",
     "explain",
     "load_dataset",
     "load_pipeline",
@@ -32,6 +36,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "StudyCollator": ".training.collating",
+    "calibrate": ".training.recalibration",
     "explain": ".inference.explanations",
     "load_dataset": ".dataset_scripts",
     "load_pipeline": ".inference.loading",

@@ -66,6 +66,21 @@ def trained(tmp_path_factory, worker_id):
 
 
 @pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """Gives a folder by its name, which the first worker to ask fills. Tests must not change it."""
+    shared = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def get(name, build):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                build(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if "RADSCRIBE_DATA" not in os.environ:
         pytest.skip("set RADSCRIBE_DATA to a folder that holds iu_xray/ and roco/")

@@ -10,12 +10,15 @@ from .claim_options import add_claim_scoring_options, add_rexrank_option, add_vo
 from .options import (
     CACHE_HELP,
     DATASET_HELP,
+    add_claim_choices,
     add_data_options,
     add_device_options,
     add_publishing_options,
     add_running_options,
     add_scoring_options,
+    add_study_facts,
     option,
+    pairs,
     positive,
 )
 
@@ -42,6 +45,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add_rexrank_option(generate)
     option(generate, "json", action="store_true", help="print one JSON object per study")
     option(generate, "no_safety", action="store_true", help="print the unfiltered text, without warnings")
+    option(generate, "return_confidence", action="store_true", help="with --json, add each sentence's confidence")
+    add_study_facts(generate)
+    add_claim_choices(generate)
     add_running_options(generate)
 
     explain = command("explain", "Show where the model looked for each word, sentence and finding.", epilog=NOTICE)
@@ -52,6 +58,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         explain, "boxes", type=Path, metavar="FILE", help="score the maps against image, target, x, y, width, height"
     )
     option(explain, "json", action="store_true", help="print the scores of --boxes as JSON")
+    add_study_facts(explain)
+    add_claim_choices(explain)
     add_device_options(explain)
 
     app = command("app", "Review studies and evaluation runs in a browser.", epilog=NOTICE)
@@ -83,7 +91,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     train = command(
         "train",
         "Train a model from a recipe.",
-        epilog="Any recipe key is an option too: --epochs 3, --max_steps 10, --model.config.use_frfa false.",
+        epilog="Any recipe key is an option too: --epochs 3, --max_steps 10, --lora, --model.config.use_frfa false.",
     )
     option(train, "recipe", metavar="NAME_OR_YAML", help="such as adcnet-iu-cpu; or pass --start_from MODEL")
     option(train, "data_dir", required=True, type=Path, metavar="DIR", help="the data set as it was downloaded")
@@ -120,7 +128,19 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(evaluate, "max_views", type=positive, metavar="N", help="views per study (default: as in training)")
     option(evaluate, "cache_features", action="store_true", help="keep the tower's features for models that share it")
     option(evaluate, "prompt", help="text for a stock captioning model to continue")
+    option(evaluate, "no_context", action="store_true", help="give no indication to a model that reads them")
+    add_claim_choices(evaluate)
     add_running_options(evaluate)
+
+    calibrate = command("calibrate", "Refit a model's probabilities and thresholds on your own labelled studies.")
+    calibrate.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    option(calibrate, "dataset", default="manifest", metavar="NAME", help=f"{DATASET_HELP} (the default)")
+    option(calibrate, "data_dir", required=True, type=Path, metavar="DIR", help="the data set's folder, or a manifest")
+    option(calibrate, "output_dir", required=True, type=Path, metavar="DIR", help="a new folder for the model")
+    option(calibrate, "false_alarms", type=pairs, metavar="POINT=SHARE,...", help="such as balanced=0.15")
+    option(calibrate, "cache_dir", type=Path, metavar="DIR", help=CACHE_HELP)
+    option(calibrate, "device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
+    add_data_options(calibrate)
 
     score = command("score", "Score any system's predictions.")
     score.add_argument(

@@ -17,7 +17,8 @@ def run(arguments: argparse.Namespace) -> int:
     options["output_dir"] = arguments.output_dir or _new_folder(arguments)
     result = evaluate_model(arguments.model, running=from_flags(RunningOptions, vars(arguments)), **options)
     print_result(result, arguments.json)
-    if arguments.split != "train" and not arguments.max_views:  # scored as the model would be used
+    is_changed = arguments.max_views or arguments.no_context or arguments.operating_point or arguments.detail
+    if arguments.split != "train" and not is_changed:  # scored as the model would be used
         add_to_own_card(arguments.model, result)
     if arguments.plot:
         plot_reliability(result, arguments.plot)

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from radscribe.app.fragments import remarks
 from radscribe.app.pages import Column, html_page, png_sheet
@@ -15,6 +16,7 @@ from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.safety import NOTICE
 
 from .generate import load_for_running
+from .options import pipeline_keywords
 
 _MOST_STUDIES = 24
 
@@ -36,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if len(studies) > _MOST_STUDIES:
         raise ValueError(f"{len(studies)} studies are too many for one page; pass up to {_MOST_STUDIES}")
 
-    rows = [list(_columns(models, study.images)) for study in studies]
+    rows = [list(_columns(models, study.images, pipeline_keywords(arguments))) for study in studies]
     if arguments.output.suffix.lower() == ".png":
         png_sheet(rows).save(arguments.output)
     else:
@@ -51,9 +53,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _columns(models: list[tuple[str, RadiologyReportPipeline]], files: list[str]) -> Iterator[Column]:
+def _columns(
+    models: list[tuple[str, RadiologyReportPipeline]], files: list[str], options: dict[str, Any]
+) -> Iterator[Column]:
     for name, pipeline in models:
         config = pipeline.model.config
         # Beside another model, one that reads a single image gets the first view.
         own = files if config.capabilities.several_views or len(models) == 1 else files[:1]
-        yield Column(name, explain(pipeline, own), [Path(file).name for file in own], config.thresholds)
+        yield Column(name, explain(pipeline, own, **options), [Path(file).name for file in own], config.thresholds)

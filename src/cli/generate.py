@@ -20,6 +20,7 @@ from radscribe.modeling.findings import NO_FINDING
 from radscribe.processing import RadiologyReportPipeline
 
 from .arguments import NOTICE
+from .options import pipeline_keywords
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -34,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         studies = find_studies(arguments.paths, group=bool(capabilities and capabilities.several_views))
     pipeline = load_for_running(arguments)
     print(NOTICE, file=sys.stderr)
-    return print_studies(pipeline, studies, arguments.batch_size, arguments.json, not arguments.no_safety)
+    return print_studies(
+        pipeline, studies, arguments.batch_size, arguments.json, not arguments.no_safety, **pipeline_keywords(arguments)
+    )
 
 
 def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Path) -> int:
@@ -43,7 +46,13 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
         raise OSError(f"{output}: choose a new file in a folder that exists")
     capabilities, done = capabilities_of(arguments.model), []
     entries, studies = read_task(task, images, bool(capabilities and capabilities.several_views))
-    described = describe_studies(load_for_running(arguments), studies, arguments.batch_size, not arguments.no_safety)
+    described = describe_studies(
+        load_for_running(arguments),
+        studies,
+        arguments.batch_size,
+        not arguments.no_safety,
+        **pipeline_keywords(arguments),
+    )
     try:
         for study in tqdm(described, "writing", len(studies), unit="study"):
             if study.result.error:
@@ -57,11 +66,16 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
 
 
 def print_studies(
-    pipeline: RadiologyReportPipeline, studies: Iterable[Study], batch_size: int, as_json: bool, safety: bool = True
+    pipeline: RadiologyReportPipeline,
+    studies: Iterable[Study],
+    batch_size: int,
+    as_json: bool,
+    safety: bool = True,
+    **options: Any,
 ) -> int:
     """Print each result as it comes. Returns the exit status: 1 if any study failed."""
     status = 0
-    for study in describe_studies(pipeline, studies, batch_size, safety):
+    for study in describe_studies(pipeline, studies, batch_size, safety, **options):
         if as_json:
             print(json.dumps({"id": study.id, **_record(study.result, safety)}), flush=True)
         if error := study.result.error:
@@ -76,12 +90,19 @@ def _record(result: Result, safety: bool) -> dict[str, Any]:
     if result.error:
         return {"error": result.error}
     checks = {"warnings": result.warnings, "removed": result.removed, "notice": NOTICE} if safety else {}
-    return {"text": result.text, "findings": result.findings, **checks}
+    return {"text": result.text, "findings": result.findings, **result.details, **checks}
 
 
 def _lines(result: Result, thresholds: dict[str, float]) -> Iterator[str]:
-    yield result.text
-    if thresholds:
+    sections, claims = result.details.get("sections", {}), result.details.get("claims", {})
+    yield from [f"{name.capitalize()}: {text}" for name, text in sections.items() if text] or [result.text]
+    if result.details.get("verified"):
+        chances = [
+            f"{own['value']} {own['probabilities'][own['value']]:.2f}" for own in claims.values() if own["value"]
+        ]
+        yield f"From the image alone: {', '.join(chances) or 'nothing is sure'}"
+    if thresholds and not result.details.get("refused"):
+        thresholds = thresholds | {name: claim["threshold"] for name, claim in claims.items()}
         scores = {name: score for name, score in result.findings.items() if name != NO_FINDING}
         flagged = [f"{name} {score:.2f}" for name, score in scores.items() if score >= thresholds[name]]
         yield f"Labels above their thresholds: {', '.join(flagged) or 'none'}"

@@ -4,13 +4,31 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-DATASET_HELP = "iu_xray, mimic_cxr, roco or manifest"
+DATASET_HELP = "iu_xray, mimic_cxr, roco, nih, chexpert or manifest"
 CACHE_HELP = "for tower features (default: ~/.cache/radscribe)"
 
 
 def add_running_options(parser: argparse.ArgumentParser) -> None:
     option(parser, "batch_size", type=positive, default=8, metavar="N", help="studies per batch (default: 8)")
     add_device_options(parser)
+
+
+def add_claim_choices(parser: argparse.ArgumentParser) -> None:
+    """How much a model that writes from claims should say."""
+    option(parser, "operating_point", metavar="NAME", help="sensitive, balanced (the default) or specific")
+    option(parser, "detail", choices=["verified", "full"], help="a caption of what is sure, or an unverified full one")
+
+
+def add_study_facts(parser: argparse.ArgumentParser) -> None:
+    option(parser, "indication", metavar="TEXT", help="why the study was made, for a model that reads it")
+    option(
+        parser, "known", type=pairs, metavar="FACET=VALUE,...", help="for a caption, such as modality=CT,plane=axial"
+    )
+
+
+def pipeline_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("operating_point", "detail", "indication", "known", "return_confidence")
+    return {name: value for name in names if (value := getattr(arguments, name, None))}
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +84,13 @@ def add_publishing_options(parser: argparse.ArgumentParser) -> None:
 
 def option(parser: argparse._ActionsContainer, name: str, **options: Any) -> None:
     parser.add_argument(*dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), **options)
+
+
+def pairs(text: str) -> dict[str, str]:
+    parts = [[side.strip() for side in part.split("=")] for part in text.split(",")]
+    if not all(len(part) == 2 and all(part) for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of NAME=VALUE")
+    return {name: value for name, value in parts}  # noqa: C416
 
 
 def positive(text: str) -> int:

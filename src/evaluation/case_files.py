@@ -8,7 +8,7 @@ from radscribe.dataset_scripts.annotation import read_annotation
 from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import Row, column_key, read_table, rows_by_id
 
-from .cases import refuse
+from .cases import has_labels_only, refuse
 from .rexrank import predictions_of, references_of, rexrank_entries
 
 
@@ -51,7 +51,8 @@ def read_cases(
     known = {study.id for study in studies}
     refuse(f"{path}: ids without a reference", [key for key in results if key not in known])
     refuse(f"{path}: studies without a prediction", [study.id for study in studies if study.id not in results])
-    refuse(f"{path}: empty references", [study.id for study in studies if not study.text.strip()])
+    if not has_labels_only(studies):
+        refuse(f"{path}: empty references", [study.id for study in studies if not study.text.strip()])
     return [study.with_result(*results[study.id]) for study in studies], list(results)
 
 

@@ -13,7 +13,13 @@ def check_cases(cases: Sequence[Study]) -> None:
         raise ValueError("there is nothing to score")
     refuse("repeated ids", [name for name, count in Counter(case.id for case in cases).items() if count > 1])
     refuse("predictions that are not text", [case.id for case in cases if not isinstance(case.result.text, str)])
-    refuse("empty references", [c.id for c in cases if not isinstance(c.text, str) or not c.text.strip()])
+    if not has_labels_only(cases):
+        refuse("empty references", [c.id for c in cases if not isinstance(c.text, str) or not c.text.strip()])
+
+
+def has_labels_only(cases: Sequence[Study]) -> bool:
+    """Whether the truth is a table of labels, with no reference text at all."""
+    return all(case.text == "" for case in cases) and any(case.labels for case in cases)
 
 
 def refuse(problem: str, ids: Sequence[str]) -> None:

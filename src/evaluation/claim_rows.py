@@ -5,13 +5,15 @@ has those three, and whether the study counts at all.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from radscribe.processing.claims import Claims
 from radscribe.processing.vocabulary import Vocabulary
+
+from .clinical import SHARED_FINDINGS
 
 Rows = dict[str, np.ndarray]
 Ratios = dict[str, tuple[Any, Any]]  # by score, each study's part and whole
@@ -66,16 +68,32 @@ def report_rows(source: str, said: ClaimTable, true: ClaimTable) -> Rows:
     is_abnormal, is_called_so = true.stated.any(1), said.stated.any(1)
     has_side = hits & (true.sides > 0)
     both_sided = has_side & (said.sides > 0)
+    is_one_sided, says_one_side = (has_side & (true.sides < 3)), (said.sides > 0) & (said.sides < 3)
     invented = (said.stated & (~true.stated | ((said.sides > 0) & (said.sides != true.sides)))).any(1)
     ratios |= {
         "abnormal_called_normal": (is_abnormal & ~is_called_so, is_abnormal),
         "normal_called_abnormal": (~is_abnormal & is_called_so, ~is_abnormal),
         "side_stated": (both_sided.sum(1), has_side.sum(1)),
         "side_right": ((both_sided & (said.sides == true.sides)).sum(1), both_sided.sum(1)),
+        "one_side_stated": ((is_one_sided & says_one_side).sum(1), is_one_sided.sum(1)),
+        "one_side_right": ((is_one_sided & (said.sides == true.sides)).sum(1), (is_one_sided & both_sided).sum(1)),
+        "plain_claims": (said.plain.sum(1), 1),
         "unsupported": (invented | _unsupported_extras(said, true), 1),
     }
     each = np.stack([hits, said.stated, true.stated], axis=-1)
     return _ratios(f"{source}_", ratios) | {f"finding/{source}/{n}": each[:, i] for i, n in enumerate(said.names)}
+
+
+def label_rows(said: ClaimTable, true: ClaimTable, known: np.ndarray) -> Rows:
+    """The counts against a table of labels. A claim of what the table does not know counts neither way."""
+    said = replace(said, plain=said.plain & known, hedged=said.hedged & known, stated=said.stated & known)
+    rows = report_rows("table", said, true)
+    del rows["ratio/table_unsupported"]  # a table seldom has sides
+    if set(SHARED_FINDINGS) <= set(said.names):
+        columns = [said.names.index(name) for name in SHARED_FINDINGS]
+        ratios = _agreement(said.stated[:, columns], true.stated[:, columns], "micro")
+        rows |= _ratios("table_", {f"{name}_6": pair for name, pair in ratios.items()})
+    return rows
 
 
 def caption_rows(said: ClaimTable, true: ClaimTable, vocabulary: Vocabulary) -> Rows:

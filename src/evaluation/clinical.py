@@ -11,6 +11,8 @@ from radscribe.processing.finding_rules import NO_FINDING
 from .mesh_coding import CODED_FINDINGS
 
 COMPETITION_FINDINGS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion")
+# Those that both IU X-Ray's indexers and NIH label.
+SHARED_FINDINGS = ("Cardiomegaly", "Atelectasis", "Pleural Effusion", "Pneumothorax", "Lung Opacity", "Lung Lesion")
 
 # For each source of truth, the sets of findings that are averaged over. The first is all that it covers.
 LABEL_SETS: dict[str, tuple[tuple[str, ...], ...]] = {

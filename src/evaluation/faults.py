@@ -12,6 +12,7 @@ Fault = tuple[float, str]  # how often it goes wrong, and the sentence
 _WORTH_NAMING = 0.2
 _HABIT_FACTOR, _OMISSION_FACTOR, _LEAST_GAP = 2, 5, 0.05
 _MOST_LISTED = 3
+_TRUTHS = {"mesh": "the indexers' coding", "clinical": "the references", "table": "the labels"}
 _BEYOND = {"comparison": "compares with an earlier study", "measurement": "gives a measurement"}
 
 
@@ -35,7 +36,7 @@ def habits_of(by_claim: dict[str, Any], scores: Replicates) -> dict[str, list[di
 def faults_of(result: dict[str, Any]) -> list[str]:
     """A sentence for each, the commonest first. Reports are judged by people's coding where there is some."""
     metrics, sources = result["metrics"], result["claims"].get("findings", {})
-    source = "mesh" if "mesh" in sources else "clinical"
+    source = next((name for name in _TRUTHS if name in sources), "")
     scored = _of_reports(metrics, source, len(sources[source])) if sources else _of_captions(metrics)
     faults = [*(fault for fault in scored if fault[0] > _WORTH_NAMING), *_of_habits(result)]
     return [sentence for _, sentence in sorted(faults, key=lambda fault: -fault[0])]
@@ -43,7 +44,7 @@ def faults_of(result: dict[str, Any]) -> list[str]:
 
 def _of_reports(metrics: dict[str, Any], source: str, findings: int) -> Iterator[Fault]:
     own = {name.removeprefix(f"{source}_"): value for name, value in metrics.items() if name.startswith(source)}
-    truth = "the indexers' coding" if source == "mesh" else "the references"
+    truth = _TRUTHS[source]
     if (f1 := own["finding_f1"]) is not None:
         parts = [f"it finds {own['finding_recall']:.0%} of them"] if own["finding_recall"] is not None else []
         parts += (
@@ -56,7 +57,7 @@ def _of_reports(metrics: dict[str, Any], source: str, findings: int) -> Iterator
         yield share, f"It calls {share:.0%} of normal studies abnormal."
     if (share := own["side_right"]) is not None:
         yield 1 - share, f"When it gives a true finding a side, the side matches {truth} in {share:.0%}."
-    if share := own["unsupported"]:
+    if share := own.get("unsupported"):
         yield share, f"{share:.0%} of its reports make a claim with no support in {truth}."
 
 

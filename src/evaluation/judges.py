@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from radscribe.dataset_scripts.boxes import boxed_sides
 from radscribe.dataset_scripts.study import Study
 from radscribe.processing.claims import Claim, Claims, named_modality, read_caption
 from radscribe.processing.finding_labeller import FINDINGS
 from radscribe.processing.finding_rules import NO_FINDING
 from radscribe.processing.vocabulary import Vocabulary
 
-from .claim_rows import ClaimTable, Rows, caption_rows, habit_rows, only_readable, report_rows
+from .claim_rows import ClaimTable, Rows, caption_rows, habit_rows, label_rows, only_readable, report_rows
 from .clinical import clinical_statistics, presence
 from .labellers import Labeller
 from .mesh_coding import CODED_FINDINGS, MESH_ENTRIES, coded_findings
@@ -119,6 +120,35 @@ class ReportJudge(Judge):
             "unreadable": self.unreadable,
             "findings": {source: list(truth.names) for source, truth in self.truths.items()},
         }
+
+
+class LabelJudge(Judge):
+    """The truth is each study's own labels (`table`), and the sides of its boxes."""
+
+    def __init__(self, cases: Sequence[Study], labeller: Labeller, uncertain: str) -> None:
+        super().__init__(cases, lambda text: labeller.read(text) if text else Claims(), labeller.vocabulary)
+        names = [name for name in labeller.findings if any(name in case.labels for case in cases)]
+        if not names:
+            raise UnavailableError("the labeller has words for none of the data's labels")
+        self._labeller, self._table = labeller, functools.partial(ClaimTable.of, names=names, uncertain=uncertain)
+        self._known = np.array([[name in case.labels for name in names] for case in cases])
+        self._truth = self._table(list(map(_labelled, cases)))
+
+    def count(self, said: Sequence[Claims]) -> Rows:
+        return label_rows(self._table(said), self._truth, self._known)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "reader": self._labeller.name,
+            "vocabulary": self.vocabulary.definition if self.vocabulary else None,
+            "unreadable": self.unreadable,
+            "findings": {"table": list(self._truth.names)},
+        }
+
+
+def _labelled(case: Study) -> Claims:
+    sides, stated = boxed_sides(case), {name: code for name, code in case.labels.items() if code}
+    return Claims({n: Claim("present" if code == 1 else "uncertain", sides.get(n)) for n, code in stated.items()})
 
 
 def _with_coding(reference: Claims, case: Study) -> Claims:

@@ -8,7 +8,7 @@ import numpy as np
 
 from radscribe.processing.finding_rules import NO_FINDING
 
-from .clinical import LABEL_SETS, share
+from .clinical import LABEL_SETS, SHARED_FINDINGS, share
 
 MIN_CASES = 5
 
@@ -48,6 +48,8 @@ def head_scores(source: str, findings: Mapping[str, np.ndarray], weights: np.nda
             scores[f"{source}/{name}/auroc"] = area = auroc(probabilities, present, own)
             areas |= {name: area} if has_enough_cases(present) else {}
     means = {f"auroc_{len(names)}": [areas[n] for n in names if n in areas] for names in LABEL_SETS.get(source, ())}
+    if source == "table" and areas.keys() >= set(SHARED_FINDINGS):
+        means["auroc_6"] = [areas[name] for name in SHARED_FINDINGS]
     means["head_auroc"] = [area for name, area in areas.items() if name != NO_FINDING]
     for place, key in enumerate(("head_brier", "head_brier_base_rate")):
         means[key] = [pair[place] for name, pair in errors.items() if name != NO_FINDING]

@@ -1,15 +1,20 @@
 """How well a model's maps point at boxes that a person drew."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from radscribe.dataset_scripts.manifest import locate_image
+from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import Row, read_table
-from radscribe.inference.explanations import explain
+from radscribe.inference.explanations import Explanation, explain
 from radscribe.processing import RadiologyReportPipeline
+
+from .progress import progress
 
 _SIDES = ("x", "y", "width", "height")
 _HOT = 0.5  # of the map's peak
@@ -32,17 +37,46 @@ def score_boxes(pipeline: RadiologyReportPipeline, path: Path) -> dict[str, Any]
     cases: list[dict[str, Any]] = []
     for image, targets in wanted.items():
         explanation = explain(pipeline, image)
-        for target, rows in targets.items():
-            inside, regions = _mask(rows, explanation.images[0].size), explanation.map_of(target)
-            heat = np.zeros(inside.shape) if regions is None else explanation.heatmap(regions)
-            hot = heat > _HOT * heat.max()
-            hit = bool(hot.any() and inside.flat[heat.argmax()])
-            scores = {
-                "hit": hit,
-                "iou": float((hot & inside).sum() / (hot | inside).sum()),
-                "chance": float(inside.mean()),
-            }
-            cases.append({"image": str(image), "target": target, "has_map": regions is not None, **scores})
+        size = explanation.images[0].size
+        cases += [_point(explanation, str(image), target, _mask(rows, size)) for target, rows in targets.items()]
+    return _summary(cases)
+
+
+def score_study_boxes(pipeline: RadiologyReportPipeline, studies: Sequence[Study]) -> dict[str, Any] | None:
+    """The same for the boxes that studies bring, of the findings that the model has. `None` if there are none."""
+    cases, findings = [], pipeline.model.config.thresholds
+    boxed = [
+        (s, own) for s in studies if (own := [b for b in s.details.get("boxes") or () if b["finding"] in findings])
+    ]
+    for study, boxes in progress(boxed, "checking maps"):
+        explanation = explain(pipeline, study.images)
+        width, height = explanation.images[0].size
+        masks: defaultdict[str, np.ndarray] = defaultdict(functools.partial(np.zeros, (height, width), bool))
+        for box in boxes:
+            left, top = box["x"] * width, box["y"] * height
+            rows = slice(round(top), round(top + box["height"] * height))
+            masks[box["finding"]][rows, round(left) : round(left + box["width"] * width)] = True
+        cases += [_point(explanation, study.id, name, inside) for name, inside in masks.items() if inside.any()]
+    return (
+        {key: own for key, own in _summary(cases).items() if key != "cases"} | {"boxes": len(cases)} if cases else None
+    )
+
+
+def _point(explanation: Explanation, image: str, target: str, inside: np.ndarray) -> dict[str, Any]:
+    regions = explanation.map_of(target)
+    heat = np.zeros(inside.shape) if regions is None else explanation.heatmap(regions)
+    hot = heat > _HOT * heat.max()
+    return {
+        "image": image,
+        "target": target,
+        "has_map": regions is not None and bool(regions.any()),
+        "hit": bool(hot.any() and inside.flat[heat.argmax()]),
+        "iou": float((hot & inside).sum() / (hot | inside).sum()),
+        "chance": float(inside.mean()),
+    }
+
+
+def _summary(cases: list[dict[str, Any]]) -> dict[str, Any]:
     means = {
         name: float(np.mean([case[key] for case in cases]))
         for name, key in (("pointing_game", "hit"), ("iou", "iou"), ("chance", "chance"))

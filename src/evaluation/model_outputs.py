@@ -1,7 +1,9 @@
 """Running the model under test on a split's studies."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +13,62 @@ from radscribe.dataset_scripts.study import Study
 from radscribe.inference.loading import capabilities_of, load_pipeline, locate
 from radscribe.inference.precision import choose_device, choose_dtype
 from radscribe.inference.stock_models import caption_with_stock_model
-from radscribe.inference.studies import describe_cached_studies, describe_studies
+from radscribe.inference.studies import describe_cached_studies, describe_studies, describe_without_images
 
+from .localisation import score_study_boxes
 from .options import RunningOptions
 
+logger = logging.getLogger(__name__)
 
-def describe(
-    model: str | os.PathLike[str],
-    studies: Sequence[Study],
-    options: RunningOptions,
-    trained_views: int | None,
-    cache: Path | None,
-) -> tuple[Iterator[Study], dict[str, Any]]:
-    """The studies with the model's results, and how it is run."""
-    device, capabilities = choose_device(options.device), capabilities_of(model)
-    views = (options.max_views or trained_views) if capabilities and capabilities.several_views else 1
-    studies = [study.with_first_views(views) for study in studies]
-    how: dict[str, Any] = {"max_views": views, "prompt": options.prompt}
-    if capabilities is None:
-        if options.cache_features:
-            raise ValueError("--cache-features applies to radscribe's models only")
-        return caption_with_stock_model(locate(model), studies, options.prompt, device), how
-    if options.prompt:
-        raise ValueError("--prompt applies to stock captioning models only")
-    dtype = choose_dtype(options.dtype, device)
-    how |= {"dtype": str(dtype).removeprefix("torch."), "cache_features": options.cache_features}
-    if options.cache_features:
-        pipeline = load_pipeline(model, device=device, dtype=torch.float32)
-        return describe_cached_studies(pipeline, studies, options.batch_size, dtype, cache), how
-    pipeline = load_pipeline(model, device=device, dtype=dtype)
-    return describe_studies(pipeline, studies, options.batch_size, safety=False), how
+
+class ModelRun:
+    """A model and the way that it is run, which `how` records."""
+
+    def __init__(
+        self, model: str | os.PathLike[str], options: RunningOptions, trained_views: int | None, cache: Path | None
+    ) -> None:
+        self.model, self.options, self.cache, self.device = model, options, cache, choose_device(options.device)
+        capabilities = capabilities_of(model)
+        self.views = (options.max_views or trained_views) if capabilities and capabilities.several_views else 1
+        self.keywords = options.model_dump(include={"operating_point", "detail"}, exclude_none=True)
+        self.how: dict[str, Any] = {"max_views": self.views, "prompt": options.prompt, **self.keywords}
+        self.pipeline = None
+        if capabilities is None:
+            if options.cache_features or self.keywords:
+                raise ValueError("--cache-features, --operating-point and --detail apply to radscribe's models only")
+            return
+        if options.prompt:
+            raise ValueError("--prompt applies to stock captioning models only")
+        self.dtype = choose_dtype(options.dtype, self.device)
+        self.how |= {"dtype": str(self.dtype).removeprefix("torch."), "cache_features": options.cache_features}
+        dtype = torch.float32 if options.cache_features else self.dtype
+        self.pipeline = load_pipeline(model, device=self.device, dtype=dtype)
+        if self.pipeline.model.config.reads_context:
+            self.how["context"] = options.context
+
+    def _as_given(self, studies: Sequence[Study]) -> list[Study]:
+        reads = self.how.get("context")
+        return [
+            replace(study, context=study.context if reads else {}).with_first_views(self.views) for study in studies
+        ]
+
+    def describe(self, studies: Sequence[Study]) -> Iterator[Study]:
+        """The studies with the model's results."""
+        studies, size = self._as_given(studies), self.options.batch_size
+        if self.pipeline is None:
+            return caption_with_stock_model(locate(self.model), studies, self.options.prompt, self.device)
+        if self.options.cache_features:
+            return describe_cached_studies(self.pipeline, studies, size, self.dtype, self.cache, **self.keywords)
+        return describe_studies(self.pipeline, studies, size, safety=False, **self.keywords)
+
+    def from_context(self, studies: Sequence[Study]) -> list[Study] | None:
+        """The same without the images, if the model is given any indication."""
+        if self.pipeline is None or not any(study.indication for study in self._as_given(studies)):
+            return None
+        if self.pipeline.model.familiarity is None:
+            logger.warning("the model has no statistics of its training images, so there is no control for the context")
+            return None
+        return list(describe_without_images(self.pipeline, studies, self.options.batch_size, **self.keywords))
+
+    def map_scores(self, studies: Sequence[Study]) -> dict[str, Any] | None:
+        return self.pipeline and score_study_boxes(self.pipeline, self._as_given(studies))

@@ -9,11 +9,13 @@ CONTROL_NAMES = {
     "fixed": "one fixed training text",
     "retrieval": "copying the nearest training image's text",
     "shuffled": "its own outputs shuffled across studies",
+    "context": "writing from the indication alone",
 }
 # Higher is better for each of these. The model is tested against its controls on them.
 HEADLINE_SCORES = (
     *("bleu4", "rougeL", "cider", "clinical_micro_f1_5", "mesh_micro_f1_4", "modality_accuracy"),
     *("mesh_finding_f1", "clinical_finding_f1", "caption_plane_right", "caption_region_right"),
+    "table_finding_f1",
 )
 
 _SOURCES = {"mesh": "MeSH ", "clinical": "", "table": "label table: "}
@@ -29,6 +31,9 @@ _OF_REPORTS = {
     "normal_called_abnormal": "normal called abnormal",
     "side_stated": "side stated",
     "side_right": "side right",
+    "one_side_stated": "side stated, of one-sided findings",
+    "one_side_right": "side right, of one-sided findings",
+    "plain_claims": "plain claims a study",
     "unsupported": "texts with an unsupported claim",
     "head_auroc": "label head AUROC",
     "head_brier": "label head Brier score",
@@ -64,7 +69,7 @@ _TITLES = {
     "clinical_abnormal_as_normal": "abnormal reported as normal",
     "mesh_abnormal_as_normal": "MeSH abnormal reported as normal",
 }
-_AVERAGE = re.compile(r"(clinical|mesh)_(?:(micro|macro|example)_(\w+)|auroc)_(\d+)")
+_AVERAGE = re.compile(r"(clinical|mesh|table)_(?:(micro|macro|example)_(\w+)|auroc)_(\d+)")
 
 
 def score_title(name: str) -> str:
@@ -82,7 +87,7 @@ def in_tables(names: Sequence[str]) -> list[list[str]]:
     return [
         [name for name in _CLAIM_TITLES if name in names],
         [*(name for name in names if name.startswith(PREFIX)), *text],
-        [name for source in ("clinical", "mesh") for name in rest if name.startswith(source)],
+        [name for source in ("clinical", "mesh", "table") for name in rest if name.startswith(source)],
     ]
 
 
@@ -93,6 +98,13 @@ def in_table_order(names: Sequence[str]) -> list[str]:
 def main_claim_scores(names: Sequence[str]) -> list[str]:
     """Those for a short table. Of two sources of truth, people's coding is shown."""
     source = "mesh" if "mesh_finding_f1" in names else "clinical"
-    minor = ("_base_rate", "caption_disease_f1", "caption_invented")
+    minor = (
+        "_base_rate",
+        "_one_side_stated",
+        "_one_side_right",
+        "_plain_claims",
+        "caption_disease_f1",
+        "caption_invented",
+    )
     hidden = tuple(f"{other}_" for other in ("mesh", "clinical") if other != source)
     return [name for name in in_tables(names)[0] if not name.startswith(hidden) and not name.endswith(minor)]

@@ -49,6 +49,8 @@ class RunningOptions(BaseModel):
         max_views: Views per study. By default, as many as in training.
         cache_features: Keep the tower's features, for models that share it.
         prompt: Text for a stock captioning model to continue.
+        context: Give the indication to a model that reads it.
+        operating_point, detail: As in the pipeline.
         device: By default a GPU if there is one.
         dtype: `auto` is bfloat16 where the hardware has it.
     """
@@ -58,6 +60,9 @@ class RunningOptions(BaseModel):
     max_views: PositiveInt | None = None
     cache_features: bool = False
     prompt: str | None = None
+    context: bool = True
+    operating_point: str | None = None
+    detail: Literal["verified", "full"] | None = None
     batch_size: PositiveInt = 8
     device: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

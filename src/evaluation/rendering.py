@@ -10,6 +10,7 @@ Rows = Sequence[Sequence[str]]
 
 _TRUTHS = {"mesh": "the indexers' MeSH coding", "clinical": "the labelled references", "table": "the label table"}
 _COLUMNS = {"precision": "precision", "recall": "recall", "f1": "F1", "auroc": "AUROC", "brier": "Brier"}
+_GROUPS = {"by_modality": "by the reference's modality", "by_view": "by view", "by_section": "by section"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\u00b1": r"$\pm$"}
 
 
@@ -53,20 +54,41 @@ def score_rows(result: dict[str, Any], names: Sequence[str] | None = None) -> Ro
 def format_result(result: dict[str, Any]) -> str:
     claims, text, papers = (score_rows(result, names) if names else [] for names in in_tables(list(result["metrics"])))
     tables = [claims, _habit_rows(result), *_finding_tables(result), *_calibration_tables(result), text, papers]
-    if groups := result.get("by_modality"):
-        rows = [["by the reference's modality", *groups], ["studies", *(str(g["studies"]) for g in groups.values())]]
-        for name in in_table_order(list(next(iter(groups.values()))["metrics"])):
-            rows.append([score_title(name), *(_number(group["metrics"][name]) for group in groups.values())])
-        tables.append(rows)
+    tables += [_group_rows(title, result[key]) for key, title in _GROUPS.items() if result.get(key)]
     parts = [format_terms(result), *(format_table(rows) for rows in tables if len(rows) > 1)]
 
     outputs = result["outputs"]
     counts = f"{outputs['distinct']} distinct outputs for {result['data']['studies']} studies, {outputs['empty']} empty"
     if outputs["copied_from_training"] is not None:
         counts += f", {outputs['copied_from_training']:.0%} copied word for word from training"
-    parts.append("\n".join([f"{counts}.", *(f"Skipped {name}: {why}." for name, why in result["skipped"].items())]))
+    parts.append(
+        "\n".join(
+            [f"{counts}.", *_remarks(result), *(f"Skipped {name}: {why}." for name, why in result["skipped"].items())]
+        )
+    )
     verdict = result["verdict"] and re.sub(r"(?<=\.) (?=[A-Z\d])", "\n", result["verdict"])
     return "\n\n".join(filter(None, [*parts, verdict]))
+
+
+def _group_rows(title: str, groups: dict[str, Any]) -> Rows:
+    rows = [[title, *groups], ["studies", *(str(group["studies"]) for group in groups.values())]]
+    for name in in_table_order(list(dict.fromkeys(name for group in groups.values() for name in group["metrics"]))):
+        rows.append([score_title(name), *(_number(group["metrics"].get(name)) for group in groups.values())])
+    return rows
+
+
+def _remarks(result: dict[str, Any]) -> Iterator[str]:
+    if shares := result.get("sections_disagree"):
+        yield (
+            "One section denies a finding that the other states in {contradiction:.0%} of the outputs. The impression "
+            "states one that the findings lack in {impression_only:.0%}, and states none of the findings' in "
+            "{findings_only:.0%}.".format(**shares["model"])
+        )
+    if maps := result.get("maps"):
+        yield (
+            "The peak of a finding's map lies in its box for {pointing_game:.0%} of {boxes} boxed findings; chance is "
+            "{chance:.0%}.".format(**maps)
+        )
 
 
 def _habit_rows(result: dict[str, Any]) -> Rows:

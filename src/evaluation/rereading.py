@@ -25,11 +25,15 @@ def reader_of(run: Run) -> str:
 def reread(run: Run) -> Run:
     """The stored texts are read again. Of the indexers' coding, only the ten findings of the first release carry over.
 
-    A run that another labeller read, or that today's rules did, is returned as it is.
+    A run that another labeller read, that today's rules did, or that has no references, is returned as it is.
     """
     result = run.result
     vocabulary = vocabulary_of((result.get("claims") or {}).get("vocabulary"))
-    if reader_of(run) == vocabulary.name or not reader_of(run).startswith(RULES_NAME):
+    if (
+        result["data"].get("labels_only")
+        or reader_of(run) == vocabulary.name
+        or not reader_of(run).startswith(RULES_NAME)
+    ):
         return run
     uncertain, cases = (result["labeller"] or {}).get("uncertain", "present"), read_run_cases(run)
     kept = {family: rows for family, rows in run.statistics.items() if not _is_of_the_rules(family)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .cases import fingerprint
+from .cases import fingerprint, has_labels_only
 from .faults import faults_of, habits_of
-from .judges import CaptionJudge, ReportJudge
+from .judges import CaptionJudge, LabelJudge, ReportJudge
 from .label_head import head_families, reliability
 from .names import CONTROL_NAMES, HEADLINE_SCORES, score_title
 from .protocols import plain_words
@@ -60,8 +60,14 @@ def summarize(scored: Scored) -> dict[str, Any]:
     if heads := head_families(scored.systems["model"]):
         result["calibration"] = {source: reliability(findings) for source, findings in heads.items()}
     if settings.task == "caption":
-        result["by_modality"] = _by_modality(scored, judge, weights) if isinstance(judge, CaptionJudge) else {}
-    is_labelled = isinstance(judge, ReportJudge)
+        modalities = judge.modalities if isinstance(judge, CaptionJudge) else []
+        result["by_modality"] = (
+            _by_group(scored, [own or "unnamed" for own in modalities], weights) if modalities else {}
+        )
+    if {"PA", "AP"} <= set(projections := [case.projection or "" for case in cases]):
+        result["by_view"] = _by_group(scored, [own if own in ("PA", "AP") else "other" for own in projections], weights)
+    is_labelled, labels_only = isinstance(judge, ReportJudge | LabelJudge), has_labels_only(cases)
+    truths = [str(sorted(case.labels.items())) if labels_only else " ".join(case.text.split()) for case in cases]
     return result | {
         "outputs": _outputs([case.result.text for case in cases], scored.train_texts),
         "controls": controls,
@@ -76,8 +82,9 @@ def summarize(scored: Scored) -> dict[str, Any]:
         "data": {
             "studies": len(cases),
             "groups": len({case.group for case in cases}),
-            "fingerprint": fingerprint((case.id, " ".join(case.text.split())) for case in cases),
+            "fingerprint": fingerprint((case.id, truth) for case, truth in zip(cases, truths, strict=True)),
             "train_fingerprint": fingerprint([text] for text in scored.train_texts) if scored.train_texts else None,
+            **({"labels_only": True} if labels_only else {}),
         },
         "versions": package_versions(_PACKAGES),
     }
@@ -106,11 +113,11 @@ def _block(scores: Replicates) -> dict[str, Any]:
     return block
 
 
-def _by_modality(scored: Scored, judge: CaptionJudge, weights: np.ndarray) -> dict[str, Any]:
-    modalities = np.array([modality or "unnamed" for modality in judge.modalities])
+def _by_group(scored: Scored, groups: Sequence[str], weights: np.ndarray) -> dict[str, Any]:
+    """The scores of each kind of study apart. `groups` names each study's kind."""
     blocks = {}
-    for name in sorted(set(modalities.tolist())):
-        own, systems = modalities == name, {}
+    for name in sorted(set(groups)):
+        own, systems = np.array(groups) == name, {}
         for system, statistics in scored.systems.items():
             chosen = {family: rows[own] for family, rows in statistics.items() if not family.startswith("claim/")}
             systems[system] = _block(replicate(chosen, weights[:, own]))

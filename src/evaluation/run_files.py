@@ -43,6 +43,7 @@ def save_predictions(folder: Path, cases: Sequence[Study]) -> None:
         for case in cases:
             row = {"id": case.id, "prediction": case.result.text, "reference": case.text, "group": case.group}
             known = {"findings": case.result.findings, "images": case.images}
+            known |= {"sections": case.result.details.get("sections", {})}
             file.write(json.dumps(row | {name: value for name, value in known.items() if value}) + "\n")
 
 

@@ -6,8 +6,8 @@ What reads images is imported where it is used, so that scoring a file of text l
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from .plug_ins import plug_in, read_metric_file
 from .results import summarize
 from .run_files import save_predictions, save_results
 from .scoring import CLAIM_SCORES, Settings, score_cases
+from .section_scores import scored_text, section_scores
 
 PathName = str | os.PathLike[str]
 
@@ -69,33 +70,38 @@ def evaluate_model(
     """
     from radscribe.inference.loading import stored_recipe
 
-    from .model_outputs import describe
+    from .model_outputs import ModelRun
 
     folder, cache, readers = _new_folder(output_dir), _path(cache_dir), readers_of(scoring, model)
-    trained = stored_recipe(model).get("data", {})
+    trained = (recipe := stored_recipe(model)).get("data", {})
     if trained.get("dataset") == dataset:
-        inherited = {name: value for name, value in trained.items() if name in _ROW_OPTIONS}
+        # A model that writes sections can be scored on any target, so the usual one stays the default.
+        names = _ROW_OPTIONS - ({"target"} if recipe.get("text", {}).get("sections") else set())
+        inherited = {name: value for name, value in trained.items() if name in names}
         data = parse_options(inherited | data.model_dump(exclude_unset=True))
     source = _load_split(dataset, data_dir, data, split)
     studies = source.studies or []
-    described, how = describe(model, studies, running, trained.get("max_views"), cache)
+    run = ModelRun(model, running, trained.get("max_views"), cache)
 
     cases, errors = [], []
-    for study, seen in zip(studies, tqdm(described, "writing", len(studies), unit="study"), strict=True):
+    for study, seen in zip(studies, tqdm(run.describe(studies), "writing", len(studies), unit="study"), strict=True):
         if seen.result.error:
             errors.append(seen.result.error)
         else:  # with all of its views again, which the app shows
-            cases.append(study.with_result(seen.result.text, seen.result.findings))
+            cases.append(replace(study, result=replace(seen.result, text=scored_text(study, seen))))
     if errors:  # scores on part of a split would look like scores on all of it
         if folder:
             save_predictions(folder, cases)
         rest = f"; the rest are in {folder}" if folder else ""
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored{rest}. {errors[0]}")
     facts = {
-        "model": {"name": os.fspath(model), **how},
+        "model": {"name": os.fspath(model), **run.how},
         "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
     }
-    return _score(cases, source, scoring, readers, folder, cache, facts, running.device)
+    if maps := run.map_scores(cases):
+        facts["maps"] = maps
+    blind = {seen.id: scored_text(seen, seen) for seen in run.from_context(cases) or ()}
+    return _score(cases, source, scoring, readers, folder, cache, facts, running.device, blind)
 
 
 def score_file(
@@ -185,6 +191,7 @@ def _score(
     cache: Path | None,
     facts: dict[str, Any],
     device: str | None = None,
+    from_context: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Score and save. The predictions are saved first, so that a failure in scoring loses nothing."""
     if folder:
@@ -204,9 +211,9 @@ def _score(
         return {case.id: text for case, text in zip(cases, texts, strict=True)}
 
     can_retrieve = source.dataset and source.training and options.retrieval
-    train_texts = [study.text for study in source.training]
-    scored = score_cases(cases, settings, train_texts, retrieved if can_retrieve else None)
-    result = summarize(scored) | facts
+    train_texts = [study.text for study in source.training if study.text]
+    scored = score_cases(cases, settings, train_texts, retrieved if can_retrieve else None, from_context)
+    result = summarize(scored) | section_scores(cases, source.training, settings) | facts
     if CLAIM_SCORES in result["skipped"]:
         logger.warning("there are no %s: %s", CLAIM_SCORES, result["skipped"][CLAIM_SCORES])
     if "retrieval" in result["controls"]:

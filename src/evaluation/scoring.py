@@ -13,9 +13,9 @@ from radscribe.processing.finding_rules import NO_FINDING
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 from .bertscore import BertScorer
-from .cases import check_cases, refuse
+from .cases import check_cases, has_labels_only, refuse
 from .controls import best_fixed_text, shuffles
-from .judges import CaptionJudge, Judge, ReportJudge
+from .judges import CaptionJudge, Judge, LabelJudge, ReportJudge
 from .labellers import Labeller, from_vocabulary
 from .meteor import meteor_statistics
 from .plug_ins import PlugIn, is_a_cost
@@ -83,19 +83,29 @@ def score_cases(
     settings: Settings,
     train_texts: Sequence[str] = (),
     retrieve: Callable[[], dict[str, str]] | None = None,
+    from_context: Mapping[str, str] | None = None,
 ) -> Scored:
-    """Score the predictions and every control that can run. `retrieve` gives the retrieved text for each id."""
+    """Score the predictions and every control that can run.
+
+    Args:
+        retrieve: Gives the retrieved text for each id.
+        from_context: For each id, what the model writes without seeing the images.
+    """
     check_cases(cases)
     protocol = Protocol(settings.protocol, settings.variant, train_texts)
     scored = Scored(sorted(cases, key=lambda case: case.id), settings, protocol, train_texts)
-    references = [_shared(protocol.reference_words(case.text)) for case in scored.cases]
-    refuse("references without a word", [c.id for c, words in zip(scored.cases, references, strict=True) if not words])
-
     systems = _systems(scored, retrieve)
-    _score_wording(scored, systems, references)
+    if from_context:
+        systems["context"] = [[from_context[case.id] for case in scored.cases]]
+    if labels_only := has_labels_only(cases):
+        scored.systems = {name: {"empty": np.array([[not text] for text in own[0]])} for name, own in systems.items()}
+        scored.skipped["scores of wording"] = "the data has labels and no text"
+    else:
+        _score_wording(scored, systems)
     _score_claims(scored, systems)
     _score_head(scored)
-    _score_plug_ins(scored, systems)
+    if not labels_only:
+        _score_plug_ins(scored, systems)
     return scored
 
 
@@ -105,7 +115,7 @@ def make_judge(cases: Sequence[Study], settings: Settings) -> Judge:
     labeller = settings.labeller or from_vocabulary(settings.vocabulary)
     if labeller.vocabulary and not labeller.findings:
         raise UnavailableError("the vocabulary has no findings for reports")
-    return ReportJudge(cases, labeller, settings.uncertain)
+    return (LabelJudge if has_labels_only(cases) else ReportJudge)(cases, labeller, settings.uncertain)
 
 
 def _shared(words: Iterable[str]) -> tuple[str, ...]:
@@ -121,7 +131,9 @@ def _mean(parts: Iterable[Statistics]) -> Statistics:
     return total if count == 1 else {family: rows / count for family, rows in total.items()}
 
 
-def _score_wording(scored: Scored, systems: Systems, references: Sequence[Sequence[str]]) -> None:
+def _score_wording(scored: Scored, systems: Systems) -> None:
+    references = [_shared(scored.protocol.reference_words(case.text)) for case in scored.cases]
+    refuse("references without a word", [c.id for c, words in zip(scored.cases, references, strict=True) if not words])
     runs = [texts for own in systems.values() for texts in own]
     words = functools.cache(lambda text: _shared(scored.protocol.words(text)))
     scorer = TextScorer(references)
@@ -201,6 +213,12 @@ def _systems(scored: Scored, retrieve: Callable[[], dict[str, str]] | None) -> S
     """For the model and each control, its texts. The shuffled control has several runs, which are averaged."""
     predictions = [case.result.text for case in scored.cases]
     systems = {"model": [predictions]}
+    if len(predictions) > 1:
+        shuffled = {"shuffled": [[predictions[index] for index in order] for order in shuffles(len(predictions))]}
+    else:
+        shuffled, scored.skipped["shuffled"] = {}, "it needs at least two studies"
+    if has_labels_only(scored.cases):
+        return systems | shuffled
     if scored.train_texts:
         scored.fixed_text = best_fixed_text(scored.train_texts, scored.protocol, scored.settings.task == "caption")
         systems["fixed"] = [[scored.fixed_text] * len(predictions)]
@@ -214,11 +232,7 @@ def _systems(scored: Scored, retrieve: Callable[[], dict[str, str]] | None) -> S
         systems["retrieval"] = [[retrieved[case.id] for case in scored.cases]]
     except UnavailableError as error:
         scored.skipped["retrieval"] = str(error)
-    if len(predictions) > 1:
-        systems["shuffled"] = [[predictions[index] for index in order] for order in shuffles(len(predictions))]
-    else:
-        scored.skipped["shuffled"] = "it needs at least two studies"
-    return systems
+    return systems | shuffled
 
 
 def _meteor(scored: Scored, pairs: Sequence[tuple[str, str]]) -> np.ndarray:

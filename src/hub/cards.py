@@ -46,7 +46,8 @@ def render_card(
         if run is None or trained_on == run["dataset"]:
             own = candidate
     base = (run or {}).get("base")
-    metadata = {"library_name": "transformers", "pipeline_tag": "image-to-text", "language": "en"}
+    metadata = {"library_name": "transformers", "pipeline_tag": "image-to-text"}
+    metadata |= {"language": language} if (language := (run or {}).get("language", "en")) else {}
     metadata |= (base["metadata"] if base else {}) | own.data.to_dict()
     data = ModelCardData(tags=["radiology", "radscribe", model_type], **metadata)  # type: ignore[arg-type]
     summary = FAMILIES[model_type].config.summary
@@ -59,8 +60,13 @@ def with_scores(text: str, name: str, run: Entry | None, evaluations: Sequence[E
     tables = [format_table(score_rows(entry, _shown(entry)), "markdown") for entry in evaluations]
     section = _render("template-scores.md", run=run, evaluations=list(zip(evaluations, tables, strict=True))).strip()
     card.text = _SCORES.sub(lambda _: section, card.text) if _SCORES.search(card.text) else f"{card.text}\n{section}\n"
-    if results := [*(_validation_results(run) if run else []), *(r for entry in evaluations for r in _results(entry))]:
+    if results := [
+        *(_validation_results(run) if run and "best" in run else []),
+        *(r for entry in evaluations for r in _results(entry)),
+    ]:
         card.data.model_name, card.data.eval_results = name, results
+    else:
+        card.data.eval_results = None
     return str(card.content)
 
 
@@ -86,6 +92,13 @@ def for_repository(text: str, repo_id: str, endpoint: str, examples: dict[str, s
     if widget:
         card.data["widget"] = widget
     return str(card.content)
+
+
+def calibration_facts(config: Any) -> Entry:
+    """For `training.json`: the measured rates of a model's operating points, if it has any."""
+    points = getattr(config, "operating_points", {})
+    rates = {name: point["rates"] for name, point in points.items() if "rates" in point}
+    return {"operating_points": rates} if rates else {}
 
 
 def describe_base(model: str) -> Entry:
@@ -133,6 +146,7 @@ def _validation_results(run: Entry) -> list[EvalResult]:
     return [
         _result(run["dataset"], "validation", "training's plain", "bleu4", control, scores[key])
         for control, key in (("", "bleu4"), ("shuffled", "bleu4_shuffled"))
+        if key in scores
     ]
 
 

@@ -14,6 +14,10 @@ from transformers import pipeline
 
 _MOST_VIEWS = 8
 _LIMITS = {"num_beams": 8, "max_new_tokens": 256}
+_MOST_CHARACTERS = 2000
+
+TEXT_PARAMETERS = ("indication", "operating_point", "detail")
+_PARAMETERS = ("findings", *_LIMITS, *TEXT_PARAMETERS, "known", "return_confidence")
 
 
 class EndpointHandler:
@@ -32,7 +36,8 @@ def read_request(request: dict[str, Any]) -> tuple[list[bytes | Image.Image], di
 
     Args:
         request: `inputs` is an image or DICOM file, as bytes or in base64, or a list of those as the study's
-            views. `parameters` may hold `findings`, `num_beams` and `max_new_tokens`.
+            views. `parameters` may hold the pipeline's `findings`, `indication`, `operating_point`, `known`, `detail`,
+            `return_confidence`, `num_beams` and `max_new_tokens`.
     """
     inputs = request.get("inputs")
     views = inputs if isinstance(inputs, list) else [inputs]
@@ -57,13 +62,20 @@ def _checked(parameters: Any) -> dict[str, Any]:
     if not isinstance(parameters, dict):
         raise ValueError("parameters must map names to values")
     for name, value in parameters.items():
-        if name not in ("findings", *_LIMITS):
-            raise ValueError(f"no parameter {name!r}; there are: findings, {', '.join(_LIMITS)}")
+        if name not in _PARAMETERS:
+            raise ValueError(f"no parameter {name!r}; there are: {', '.join(_PARAMETERS)}")
+        if name in TEXT_PARAMETERS and not (isinstance(value, str) and len(value) <= _MOST_CHARACTERS):
+            raise ValueError(f"{name} must be text of up to {_MOST_CHARACTERS} characters")
+        if name == "known" and not isinstance(value, dict):
+            raise ValueError('known must map facets to values, as in {"modality": "CT"}')
         if name in _LIMITS and not (isinstance(value, int) and 1 <= value <= _LIMITS[name]):
             raise ValueError(f"{name} must be a whole number from 1 to {_LIMITS[name]}")
     if (findings := parameters.get("findings")) is None:
         return parameters
     own = findings[0] if isinstance(findings, list) and len(findings) == 1 else findings
-    if not (isinstance(own, dict) and all(value in (True, False, None) for value in own.values())):
+    if not (
+        isinstance(own, dict)
+        and all(value in (True, False, None, "left", "right", "bilateral") for value in own.values())
+    ):
         raise ValueError('findings must map names to true or false, as in {"Cardiomegaly": true}')
     return parameters | {"findings": own}

@@ -11,7 +11,15 @@ from typing import Any
 
 from transformers.dynamic_module_utils import get_relative_imports
 
-from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTINGS_FILES
+from radscribe.folders import (
+    ADAPTED_CONFIG_FILE,
+    ADAPTER_FILES,
+    CARD_FILE,
+    EVALUATIONS_FILE,
+    RECIPE_FILE,
+    RUN_FILE,
+    SETTINGS_FILES,
+)
 from radscribe.modeling import RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE
 from radscribe.processing.processing_radscribe import RadscribeProcessor
@@ -28,6 +36,7 @@ def model_files(folder: Path) -> list[Path]:
     """The files that make up the model. Nothing else in a folder is ever uploaded."""
     names = [*SETTINGS_FILES, *code_names(folder), *ENDPOINT_FILES, CARD_FILE, RECIPE_FILE, RUN_FILE]
     names += [EVALUATIONS_FILE, FAMILIARITY_FILE, "model.safetensors", "model.safetensors.index.json"]
+    names += [*ADAPTER_FILES, ADAPTED_CONFIG_FILE]
     return [*(folder / name for name in names if (folder / name).is_file()), *folder.glob("model-*-of-*.safetensors")]
 
 

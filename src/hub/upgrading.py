@@ -27,6 +27,8 @@ def upgrade(folder: str | os.PathLike[str]) -> list[str]:
     folder = Path(locate(Path(folder)))
     if (folder / CHECKPOINT_FILE).exists() or (folder / TOWER_FILE).exists():
         raise ValueError(f"{folder}: a checkpoint or a starter is not changed; `radscribe export` makes a current copy")
+    if not (folder / "config.json").exists():  # an adapter carries no code
+        return []
     model, processor = load_model(folder)  # so that code is never given to a folder that it cannot load
     old_code = code_names(folder)
     with staged(folder) as scratch:

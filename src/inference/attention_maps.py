@@ -11,11 +11,14 @@ from transformers import PreTrainedModel
 
 @torch.no_grad()
 def word_maps(model: PreTrainedModel, encoding: Any, sequences: Tensor) -> Tensor:
-    """(studies, words, views, grid, grid), for each token after the start token. A word's map sums to 1."""
+    """(studies, words, views, grid, grid), for each token after the start token. A word's map sums to 1.
+
+    It is 0 throughout if the decoder reads claims alone.
+    """
     output = model(encoder_outputs=encoding, decoder_input_ids=sequences[:, :-1], output_attentions=True)
     weights = torch.stack(output.cross_attentions).float().mean((0, 2))  # over layers and heads
     weights, grid = model.attention_by_region(weights, encoding), model.config.region_grid
-    return (weights / weights.sum(-1, keepdim=True)).unflatten(-1, (-1, grid, grid))
+    return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-20)).unflatten(-1, (-1, grid, grid))
 
 
 def heat_layer(heat: np.ndarray, size: tuple[int, int]) -> Image.Image:

@@ -1,10 +1,8 @@
 """Why a model wrote its text: where it looked for each word, sentence and finding. A map is a hint and not proof."""
 
-import bisect
-import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from radscribe.modeling.findings import NO_FINDING
-from radscribe.processing import Claims, RadiologyReportPipeline, read_image
-from radscribe.processing.directives import remove_directives
-from radscribe.processing.prose import split_sentences
+from radscribe.processing import RadiologyReportPipeline, read_image
+from radscribe.processing.confidence import AlignedText, token_surprises
 
 from .attention_maps import word_maps
 
@@ -28,7 +25,8 @@ class Span:
 
     Args:
         confidence: The geometric mean of its tokens' probabilities. It says how usual the wording is, not how true.
-        map: (views, grid, grid), over the part of each view that the model saw.
+        map: (views, grid, grid), over the part of each view that the model saw. It is 0 throughout if nothing in
+            the image stands behind the words, as for a denial by a model that writes from claims.
     """
 
     text: str
@@ -44,8 +42,10 @@ class Explanation:
     Args:
         images, crops: Each view at its full size, and the part that the model saw: left, top, right, bottom.
         findings, flagged: ADCNet's probabilities, and the findings that its decoder was told are present.
-        finding_maps: For each of ADCNet's findings, what raised its probability.
+        finding_maps: For each of ADCNet's findings, what raised its probability. For a captioner with claims, the
+            same for each value that it claims.
         regional_weights: The captioner's weights, as a map.
+        details: The other keys of the pipeline's result, such as `sections`, `claims` and `refused`.
     """
 
     text: str
@@ -59,6 +59,7 @@ class Explanation:
     flagged: list[str]
     finding_maps: dict[str, np.ndarray]
     regional_weights: np.ndarray | None
+    details: dict[str, Any] = field(default_factory=dict)
 
     def heatmap(self, regions: np.ndarray, view: int = 0) -> np.ndarray:
         """A map on the original image: (height, width), 1 at the peak over all views, and 0 outside the crop."""
@@ -80,80 +81,89 @@ class Explanation:
         return np.mean(found, axis=0) if found else None
 
 
-def explain(pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[str, bool] | None = None) -> Explanation:
-    """Write the text for one study, an image or a list of views, and say where the model looked."""
+def explain(
+    pipeline: RadiologyReportPipeline, images: Any, findings: Mapping[str, bool | str] | None = None, **options: Any
+) -> Explanation:
+    """Write the text for one study, an image or a list of views, and say where the model looked.
+
+    Args:
+        options: Keywords of the pipeline, such as `indication` and `operating_point`.
+    """
     sources = list(images) if isinstance(images, list | tuple) else [images]
     inputs, model = pipeline.preprocess([sources]), pipeline.model
-    outputs = pipeline.forward(dict(inputs), findings=findings)
-    result = pipeline.postprocess(outputs)[0][0]
+    outputs = pipeline.forward(dict(inputs), findings=findings, **options)
+    result, reading = pipeline.postprocess(outputs)[0][0], outputs["readings"][0]
 
-    given = {"findings": findings} if findings is not None else {}
     features = outputs["features"].to(model.device)
     features = features[None] if model.config.capabilities.several_views else features
+    told = {name: own.to(model.device) if isinstance(own, Tensor) else own for name, own in outputs["told"].items()}
     with torch.enable_grad():
-        encoding = model.get_encoder()(region_features=features.requires_grad_(), **given)
-        finding_maps = dict(_finding_maps(model, features, encoding))
-    with torch.no_grad():
-        tokens = outputs["sequences"][0, :1].to(model.device)
-        logits = model(encoder_outputs=encoding, decoder_input_ids=tokens[:, :-1]).logits[0].float()
-        surprises = torch.nn.functional.cross_entropy(logits, tokens[0, 1:], reduction="none").cpu().numpy()
-        maps = word_maps(model, encoding, tokens)[0].cpu().numpy()
+        encoding = model.get_encoder()(region_features=features.requires_grad_(), **told)
+        finding_maps = {} if reading.refused else _finding_maps(model, features, encoding, reading.claims or {})
+    tokens = outputs["sequences"][0, :1].to(model.device)
+    surprises, maps = token_surprises(model, encoding, tokens)[0].cpu().numpy(), word_maps(model, encoding, tokens)[0]
+    text = AlignedText(pipeline.processor, tokens[0, 1:].tolist(), surprises)
 
-    weights, grid = encoding.regional_weights, model.config.region_grid
-    flagged = [name for name, present in pipeline.states(outputs, 0).items() if present and name != NO_FINDING]
-    steering = {
-        name: finding_maps[name] for name in flagged if model.config.follows_findings and not (findings or {}).get(name)
-    }
-    sentences = _sentences(pipeline.processor, tokens[0, 1:].tolist(), surprises, maps)
-    originals = list(map(read_image, sources))
+    flagged = [name for name, present in reading.states.items() if present and name != NO_FINDING]
+    steering = [name for name in flagged if model.config.follows_findings and not (findings or {}).get(name)]
+    sentences = []
+    for sentence in [] if reading.refused else _sentences(text, maps.cpu().numpy()):
+        stated = pipeline.processor.read_report(sentence.text).stated
+        causes = list(finding_maps) if reading.verified else [name for name in steering if name in stated]
+        sentences.append(_with_cause(sentence, [finding_maps[name] for name in causes]))
+    weights, grid = None if reading.verified else encoding.regional_weights, model.config.region_grid
+    originals, own_keys = list(map(read_image, sources)), ("warnings", "removed", "notice", "findings")
     return Explanation(
         text=result["generated_text"],
-        **{name: result[name] for name in ("warnings", "removed", "notice", "findings")},
+        **{name: result[name] for name in own_keys},
         images=originals,
         crops=[pipeline.processor.image_processor.seen_part(image.size) for image in originals],
-        sentences=[
-            _with_cause(sentence, pipeline.processor.read_report(sentence.text), steering) for sentence in sentences
-        ],
-        flagged=flagged,
+        sentences=sentences,
+        flagged=[] if reading.refused else flagged,
         finding_maps=finding_maps,
         regional_weights=None
         if weights is None
         else weights.detach().float().mean(1).view(1, grid, grid).cpu().numpy(),
+        details={key: own for key, own in result.items() if key not in ("generated_text", *own_keys)},
     )
 
 
-def _with_cause(sentence: Span, claims: Claims, steering: Mapping[str, np.ndarray]) -> Span:
-    """The decoder states a flagged finding because the label head told it to, so that sentence gets the head's map."""
-    stated = [name for name in steering if name in claims.stated]
-    regions = np.sum([steering[name] for name in stated], axis=0)
-    return replace(sentence, map=regions / regions.sum()) if regions.any() else sentence
+def _with_cause(sentence: Span, causes: list[np.ndarray]) -> Span:
+    """The decoder makes a claim because a head told it to, so that sentence gets the head's map."""
+    if not (regions := np.sum(causes, axis=0)).any():
+        return sentence
+    regions = regions / regions.sum()
+    words = tuple(word if word.map.any() else replace(word, map=regions) for word in sentence.words)
+    return replace(sentence, map=regions, words=words)
 
 
-def _finding_maps(model: Any, features: Tensor, encoding: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """The logit's gradient times how far each region is from the training images' mean. For a probe that is exact."""
+def _finding_maps(model: Any, features: Tensor, encoding: Any, claims: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A head that scores regions has its own maps. For any other, it is the logit's gradient times how far each region
+    is from the training images' mean, which for a probe is exact.
+    """
+    names, grid = model.config.thresholds, model.config.region_grid
+    if encoding.finding_maps is not None:
+        own = encoding.finding_maps[0].detach().unflatten(-1, (grid, grid)).cpu().numpy()
+        return dict(zip(names, own, strict=True))
+    logits = {name: encoding.finding_logits[0, place] for place, name in enumerate(names)}
+    if "facet_logits" in encoding:
+        for facet, row in model.encoder.facet_head.by_facet(encoding.facet_logits[0]).items():
+            if (value := claims[facet]["seen"]) and value == claims[facet]["value"]:
+                logits[value] = row[model.config.facets[facet].index(value)] - row.mean()
     usual = features.mean(-2, keepdim=True) if model.familiarity is None else model.familiarity.tensors["usual_regions"]
-    unusual, grid = (features - usual.to(features)).detach().float(), model.config.region_grid
-    for place, name in enumerate(model.config.thresholds):
-        (gradient,) = torch.autograd.grad(encoding.finding_logits[0, place], features, retain_graph=True)
-        yield name, (gradient.float() * unusual).sum(-1).relu().view(-1, grid, grid).cpu().numpy()
+    unusual, maps = (features - usual.to(features)).detach().float(), {}
+    for name, logit in logits.items():
+        (gradient,) = torch.autograd.grad(logit, features, retain_graph=True)
+        maps[name] = (gradient.float() * unusual).sum(-1).relu().view(-1, grid, grid).cpu().numpy()
+    return maps
 
 
-def _sentences(processor: Any, tokens: list[int], surprises: np.ndarray, maps: np.ndarray) -> Iterator[Span]:
-    """A token belongs to the characters that it adds to the decoded text."""
-    text = processor.decode(tokens)
-    ends = np.maximum.accumulate([len(processor.decode(tokens[: count + 1])) for count in range(len(tokens))]).tolist()
-
+def _sentences(text: AlignedText, maps: np.ndarray) -> Iterator[Span]:
     def span(words: str, start: int, end: int, parts: tuple[Span, ...] = ()) -> Span:
-        first = min(bisect.bisect_right(ends, start), len(ends) - 1)
-        own = slice(first, max(bisect.bisect_left(ends, end), first) + 1)
-        return Span(words, math.exp(-surprises[own].mean()), maps[own].mean(0), parts)
+        return Span(words, text.confidence(start, end), maps[text.tokens_of(start, end)].mean(0), parts)
 
-    start = 0
-    for sentence in split_sentences(text):
-        start = text.index(sentence, start)
-        if kept := remove_directives(sentence)[0]:
-            # A word's full stop or comma is shown with it, and has no share in its map.
-            found = re.finditer(r"(\S+?)[.,;:]*(?= |$)", kept)
-            words = tuple(span(word[0], start + word.start(), start + word.end(1)) for word in found)
-            yield span(kept, start, start + len(kept), words)
-        start += len(sentence)
+    for sentence, start in text.sentences():
+        # A word's full stop or comma is shown with it, and has no share in its map.
+        found = re.finditer(r"(\S+?)[.,;:]*(?= |$)", sentence)
+        words = tuple(span(word[0], start + word.start(), start + word.end(1)) for word in found)
+        yield span(sentence, start, start + len(sentence), words)

@@ -63,7 +63,7 @@ def study_features(features: Mapping[str, np.ndarray], paths: Sequence[str], ima
 def _fingerprint(tower: VisionTower, images: RadscribeImageProcessor, precision: str) -> str:
     """Changes with anything but the files that the features depend on, so that a cache is never stale."""
     geometry = images.resize_mode, images.resize_to, images.crop_size
-    settings = (*geometry, images.image_mean, images.image_std, images.equalize)
+    settings = (*geometry, images.image_mean, images.image_std, images.equalize, *(tower.feature_layers or ()))
     digest = hashlib.sha256(repr((_VERSION, precision, tower.grid, settings, tower.backbone)).encode())
     for tensor in tower.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())

@@ -11,9 +11,8 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig
-from transformers.utils import cached_file
 
-from radscribe.folders import RECIPE_FILE
+from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, RECIPE_FILE
 from radscribe.modeling import Capabilities, RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
 from radscribe.processing import RadiologyReportPipeline
@@ -22,6 +21,7 @@ from radscribe.registration import FAMILIES, TASK
 from radscribe.runtime import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
 
+from .adapters import apply_adapter, base_of, find_file
 from .pretrained import fetch_model
 
 
@@ -31,7 +31,7 @@ def locate(model: str | os.PathLike[str]) -> str:
         return str(STARTERS[model])
     path = Path(model).expanduser()
     if path.is_dir():
-        if not (path / "config.json").exists():
+        if not ((path / "config.json").exists() or (path / ADAPTER_FILES[0]).exists()):
             raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
         return str(path)
     if not isinstance(model, str) or model.count("/") != 1 or model.startswith((".", "/", "~")) or path.exists():
@@ -44,6 +44,9 @@ def locate(model: str | os.PathLike[str]) -> str:
 def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     source = locate(model)
     try:
+        if base := base_of(source):
+            own = find_file(source, ADAPTED_CONFIG_FILE)
+            return json.loads(own.read_bytes()) if own else read_config(base)
         return PreTrainedConfig.get_config_dict(source)[0]
     except (OSError, ValueError) as error:
         if not Path(source).is_dir() and Path(source).parent.is_dir():  # more likely a mistyped folder than a Hub id
@@ -58,9 +61,10 @@ def capabilities_of(model: str | os.PathLike[str]) -> Capabilities | None:
 
 
 def model_file(model: str | os.PathLike[str], name: str) -> Path | None:
-    """One of a model's files, fetched if need be; `None` if it has no such file."""
-    found = cached_file(locate(model), name, _raise_exceptions_for_missing_entries=False)
-    return Path(found) if found else None
+    """One of a model's files, fetched if need be; `None` if it has no such file. An adapter has its base's settings."""
+    found = find_file(source := locate(model), name)
+    is_inherited = found is None and name in (RECIPE_FILE, "processor_config.json")
+    return model_file(base, name) if is_inherited and (base := base_of(source)) else found
 
 
 def stored_recipe(model: str | os.PathLike[str]) -> dict[str, Any]:
@@ -93,20 +97,26 @@ def load_pipeline(
 
 
 def load_model(
-    model: str | os.PathLike[str], dtype: torch.dtype | None = None
+    model: str | os.PathLike[str], dtype: torch.dtype | None = None, merge: bool = True
 ) -> tuple[RadscribeModel, RadscribeProcessor]:
-    """The plain model on the CPU, and its processor."""
+    """The plain model on the CPU, and its processor. With `merge`, an adapter becomes part of its base's weights."""
     source, model_type = locate(model), read_config(model).get("model_type", "")
     try:
         if model_type not in FAMILIES:
             raise ValueError(f"not a radscribe model: its type is {model_type!r}")
-        is_starter = (Path(source) / TOWER_FILE).exists()
-        loaded = (
-            _load_starter(Path(source), dtype)
-            if is_starter
-            else AutoModel.from_pretrained(source, dtype=dtype or "auto")
-        )
-        processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
+        if base := base_of(source):
+            loaded, processor = load_model(base, torch.float32)
+            loaded = apply_adapter(loaded, source, locate(base), merge).to(dtype or torch.float32)
+            if find_file(source, "processor_config.json"):
+                processor = FAMILIES[model_type].processor.from_pretrained(source, trust_remote_code=False)
+        else:
+            is_starter = (Path(source) / TOWER_FILE).exists()
+            loaded = (
+                _load_starter(Path(source), dtype)
+                if is_starter
+                else AutoModel.from_pretrained(source, dtype=dtype or "auto")
+            )
+            processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
         cause = " ".join(str(error).split()).removeprefix(f"{source}: ")
         raise OSError(f"{model}: cannot load the model: {cause}") from error
@@ -128,6 +138,7 @@ def _load_starter(folder: Path, dtype: torch.dtype | None) -> RadscribeModel:
         dtype=dtype or torch.float32,
         generation_config=GenerationConfig.from_pretrained(folder),
     )
+    model.name_or_path = folder.name if folder in STARTERS.values() else str(folder)  # PEFT notes it as the base
     if config.has_familiarity:
         model.familiarity = Familiarity.load(folder / FAMILIARITY_FILE)
     return model

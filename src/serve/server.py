@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from radscribe.hub.handler import read_request
+from radscribe.hub.handler import TEXT_PARAMETERS, read_request
 from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.pipeline_radscribe import Result, StudyPixels
 
@@ -81,7 +81,11 @@ class _Service:
         return bytes(content)
 
     def _read(self, kind: str, body: bytes, query: dict[str, str]) -> tuple[StudyPixels, dict[str, Any]]:
-        request = {"parameters": {name: _parse(value, name) for name, value in query.items()}}
+        request = {
+            "parameters": {
+                name: value if name in TEXT_PARAMETERS else _parse(value, name) for name, value in query.items()
+            }
+        }
         sent = {"inputs": body} if kind.startswith(_FILE_TYPES) else _parse(body, "the request")
         if not isinstance(sent, dict):
             raise ValueError('the request must be a JSON object with "inputs"')

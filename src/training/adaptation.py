@@ -1,6 +1,7 @@
 """Starting from a trained model: what it knows is kept, and it gains the new data's words and findings."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,29 +12,44 @@ from transformers import PreTrainedModel
 from radscribe.dataset_scripts.study import Study
 from radscribe.inference.loading import load_model
 from radscribe.processing.processing_radscribe import RadscribeProcessor
-from radscribe.processing.tokenization_radscribe import extend_tokenizer
+from radscribe.processing.tokenization_radscribe import add_section_mark, extend_tokenizer
 
-from .assembly import build_model, build_processor
+from .assembly import build_model, build_processor, training_texts
 from .labelling import finding_settings
+from .lora import require_same_shapes
 from .recipe import Recipe
 
-_BY_WORD = ("decoder.embeddings.words.weight", "lm_head.weight")
-_BY_FINDING = ("encoder.label_head.", "encoder.fusion.anomaly_embeddings.", "encoder.fusion.regions_to_findings.")
+_BY_WORD = ("decoder.embeddings.words.weight", "lm_head.weight", "encoder.context.embeddings.words.weight")
+_BY_FINDING = re.compile(
+    r"encoder\.(label_head\.(weight|bias|probe\.|scorer_weights|side_offsets|scorers\.\d+\.(score\.|prior))"
+    r"|fusion\.(anomaly_embeddings|regions_to_findings)\.|claim_tokens\.findings\.|context\.to_findings\.)"
+)
+# For each switch in a config, the weights that start anew when a recipe turns it on.
+_ADDED_BY = {
+    "use_context": ("encoder.context.",),
+    "claims": ("encoder.claim_tokens.", "encoder.facet_head."),
+    "decoder_sees_image": ("encoder.projection.", "encoder.layers.", "encoder.norm."),
+}
 _UNFITTED_THRESHOLD = 0.8
 
 logger = logging.getLogger(__name__)
 
 
-def adapt(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
+def adapt(
+    recipe: Recipe, studies: Sequence[Study], further: Sequence[str] = ()
+) -> tuple[PreTrainedModel, RadscribeProcessor]:
     source = str(recipe.model.start_from)
     old, old_processor = load_model(source, torch.float32)
     known = len(old_processor.tokenizer)
     if old.config.model_type != recipe.model.type:
         raise ValueError(f"{source}: its type is {old.config.model_type}, and the recipe's is {recipe.model.type}")
 
-    texts = [old_processor.clean_text(study.text) for study in studies]
-    text = recipe.text
-    tokenizer, pieces = extend_tokenizer(old_processor.tokenizer, texts, text.min_count, text.domain_tokens)
+    texts = training_texts(recipe, studies, further, recipe.model.config.get("use_context", old.config.reads_context))
+    text, tokenizer, pieces = recipe.text, old_processor.tokenizer, dict[int, list[int]]()
+    if not recipe.model.lora:
+        tokenizer, pieces = extend_tokenizer(tokenizer, texts, text.min_count, text.domain_tokens)
+    if text.sections or old_processor.sections:
+        add_section_mark(tokenizer)
     processor = build_processor(recipe, tokenizer, texts)
     processor.casing = old_processor.casing | processor.casing
 
@@ -44,19 +60,23 @@ def adapt(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, Ra
         | {"vocab_size": len(tokenizer), "dtype": None}
     )
     settings["vision_config"] = old.config.vision_config
-    old_names = list(old.config.thresholds)
-    names = settings.get("finding_names", [])
+    old_names, names = list(old.config.thresholds), settings.get("finding_names", [])
     if names:
-        thresholds = [old.config.thresholds.get(name, _UNFITTED_THRESHOLD) for name in names]
-        settings |= {"finding_thresholds": thresholds, "finding_frequencies": None} | recipe.model.config
+        settings |= _by_finding(old.config, names) | {"finding_frequencies": None} | recipe.model.config
     model = build_model(recipe, settings, tokenizer, studies)
+    if recipe.model.lora:
+        require_same_shapes(model, old, source, tokenizer, texts)
 
     stored = old.state_dict()
+    switched_on = (key for key in _ADDED_BY if settings.get(key) and not getattr(old.config, key, True))
+    added = tuple(prefix for key in switched_on for prefix in _ADDED_BY[key])
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
+            if name.startswith(added):
+                continue
             if name not in stored:
                 raise ValueError(f"{source}: it has no {name}, so model.config asks for another architecture")
-            by_rows = name in _BY_WORD or name.startswith(_BY_FINDING)
+            by_rows = name in _BY_WORD or bool(_BY_FINDING.match(name))
             if tensor.shape[by_rows:] != stored[name].shape[by_rows:]:
                 raise ValueError(f"{source}: its {name} has another size than model.config asks for")
             if name in _BY_WORD:
@@ -69,9 +89,31 @@ def adapt(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, Ra
                 tensor.copy_(stored[name])
     if unused := sorted(stored.keys() - model.state_dict().keys()):
         logger.warning("%s: model.config leaves out %d of its weights, such as %s", source, len(unused), unused[0])
-    added = len(set(names) - set(old_names))
-    logger.info("starting from %s, with %d new words and %d new findings", source, len(tokenizer) - known, added)
+    new_findings = len(set(names) - set(old_names))
+    logger.info("starting from %s, with %d new words and %d new findings", source, len(tokenizer) - known, new_findings)
     return model, processor
+
+
+def _by_finding(old: Any, names: Sequence[str]) -> dict[str, Any]:
+    """The config's lists with an entry for each finding, for these findings."""
+
+    def carried(values: Sequence[float] | None, default: float) -> list[float] | None:
+        known = dict(zip(old.thresholds, values or (), strict=False))
+        return [known.get(name, default) for name in names] if values else None
+
+    entries = {"finding_thresholds": carried(list(old.thresholds.values()), _UNFITTED_THRESHOLD)}
+    if not hasattr(old, "operating_points"):
+        return entries
+    points = {  # without their rates, which were another model's
+        name: {"expected_findings": point["expected_findings"]}
+        | ({"thresholds": carried(point["thresholds"], _UNFITTED_THRESHOLD)} if "thresholds" in point else {})
+        for name, point in old.operating_points.items()
+    }
+    calibration = {
+        "finding_scales": carried(old.finding_scales, 1.0),
+        "finding_offsets": carried(old.finding_offsets, 0.0),
+    }
+    return entries | calibration | {"operating_points": points}
 
 
 def _copy_words(table: Tensor, old: Tensor, pieces: dict[int, list[int]]) -> None:

@@ -12,13 +12,20 @@ from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling.findings import label_targets
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.processing_radscribe import RadscribeProcessor
-from radscribe.processing.prose import learn_casing
-from radscribe.processing.tokenization_radscribe import add_domain_tokens, build_word_tokenizer, load_tokenizer
+from radscribe.processing.prose import has_decimal_commas, learn_casing
+from radscribe.processing.sections import SECTION_MARK
+from radscribe.processing.tokenization_radscribe import (
+    add_domain_tokens,
+    add_section_mark,
+    build_subword_tokenizer,
+    build_word_tokenizer,
+    load_tokenizer,
+)
 from radscribe.registration import FAMILIES
 
 from .batches import label_row
 from .labelling import finding_settings, vocabulary_for
-from .recipe import ModelSection, Recipe
+from .recipe import ModelSection, Recipe, TextSection
 from .transplant import bart_sizes, load_bart_decoder, respell_embeddings, transplant_embeddings
 
 
@@ -30,15 +37,36 @@ def finding_names(parts: ModelSection) -> list[str]:
     return list(FAMILIES[parts.type].config(**chosen).thresholds)
 
 
-def assemble(recipe: Recipe, studies: Sequence[Study]) -> tuple[PreTrainedModel, RadscribeProcessor]:
-    processor_class = FAMILIES[recipe.model.type].processor
+def training_texts(recipe: Recipe, studies: Sequence[Study], further: Sequence[str], reads_context: bool) -> list[str]:
+    """All whose words the tokenizer should know. Each of the `further` ones counts as frequent."""
+    clean = FAMILIES[recipe.model.type].processor.clean_text
+    texts = [study.text for study in studies] + [study.indication for study in studies if reads_context]
+    return [*map(clean, filter(None, texts)), *list(further) * recipe.text.min_count]
+
+
+def _new_tokenizer(settings: TextSection, texts: Sequence[str]) -> PreTrainedTokenizerBase:
+    if settings.tokenizer == "words":
+        return build_word_tokenizer(texts, settings.min_count)
+    if settings.tokenizer == "subwords":
+        return build_subword_tokenizer(texts, settings.subwords, settings.min_count)
+    try:
+        return load_tokenizer(settings.tokenizer)
+    except OSError as error:
+        raise OSError(f"text.tokenizer: {settings.tokenizer} is not words, subwords or a model that loads") from error
+
+
+def assemble(
+    recipe: Recipe, studies: Sequence[Study], further: Sequence[str] = ()
+) -> tuple[PreTrainedModel, RadscribeProcessor]:
     parts = recipe.model
     tower = fetch_model(parts.tower, layers=parts.tower_layers) if parts.tower else None
     bart, donor = (fetch_model(name) if name else None for name in (parts.decoder, parts.embeddings))
     donor = donor or bart
 
-    texts = [processor_class.clean_text(study.text) for study in studies]
-    tokenizer = load_tokenizer(donor.name_or_path) if donor else build_word_tokenizer(texts, recipe.text.min_count)
+    texts = training_texts(recipe, studies, further, bool(parts.config.get("use_context")))
+    tokenizer = load_tokenizer(donor.name_or_path) if donor else _new_tokenizer(recipe.text, texts)
+    if recipe.text.sections:
+        add_section_mark(tokenizer)
     pieces = None
     if recipe.text.domain_tokens:
         pieces = add_domain_tokens(tokenizer, texts, recipe.text.domain_tokens, recipe.text.min_count)
@@ -72,6 +100,8 @@ def build_processor(recipe: Recipe, tokenizer: PreTrainedTokenizerBase, texts: S
         max_text_length=recipe.text.max_tokens,
         casing={} if keeps_case else learn_casing(texts),
         vocabulary=vocabulary_for(recipe.model).definition,
+        sections=recipe.text.sections,
+        decimal_comma=has_decimal_commas(texts),
     )
 
 
@@ -98,10 +128,12 @@ def _special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
 
 
 def _generation_config(recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> GenerationConfig:
+    mark = tokenizer.get_vocab().get(SECTION_MARK)
+    written = {tokenizer.eos_token_id, mark if recipe.text.sections else None}
     return GenerationConfig(
         **recipe.generation.model_dump(),
         **_special_ids(tokenizer),
         decoder_start_token_id=tokenizer.bos_token_id,
         max_length=recipe.text.max_tokens + 1,  # with the start token
-        suppress_tokens=sorted(set(tokenizer.all_special_ids) - {tokenizer.eos_token_id}),
+        suppress_tokens=sorted({*tokenizer.all_special_ids, mark} - written - {None}),
     )

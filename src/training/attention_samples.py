@@ -40,5 +40,5 @@ class AttentionSamples:
         sheet = Image.new("RGB", (side * len(maps), side * maps.shape[2]))
         for column, (views, heat) in enumerate(zip(self.views, maps.sum(1), strict=True)):
             for row, view in enumerate(views):
-                sheet.paste(overlay(view, np.nan_to_num(heat[row] / heat.max())), (column * side, row * side))
+                sheet.paste(overlay(view, heat[row] / (heat.max() or 1)), (column * side, row * side))
         sheet.save(folder / "attention.png")

@@ -27,10 +27,11 @@ _PACKAGE = "_first_labeller"
 logger = logging.getLogger(__name__)
 
 
-def data_fingerprint(studies: Sequence[Study], findings: Sequence[str]) -> str:
+def data_fingerprint(studies: Sequence[Study], findings: Sequence[str], with_context: bool = False) -> str:
     """`studies` have only the labels that the data brings. The labeller's follow from the text."""
     return fingerprint(
         [str(number), study.id, study.text, str(label_row(study, [n for n in findings if n in study.labels]) or None)]
+        + [study.indication] * with_context
         for number, study in enumerate(studies)
     )
 

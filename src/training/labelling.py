@@ -5,16 +5,19 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from radscribe.dataset_scripts.boxes import boxed_sides
 from radscribe.dataset_scripts.study import Study
 from radscribe.evaluation.judges import MOST_UNREADABLE
+from radscribe.evaluation.mesh_coding import MESH_ENTRIES, coded_findings
 from radscribe.inference.loading import read_config
 from radscribe.inference.vocabularies import stored_vocabulary
-from radscribe.processing.claims import read_report
+from radscribe.processing.claims import read_caption, read_report
 from radscribe.processing.finding_labeller import FINDINGS, STATE_CODES, labels_of
 from radscribe.processing.finding_rules import NO_FINDING
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 from radscribe.registration import FAMILIES
 
+from .caption_facets import facet_settings
 from .recipe import ModelSection, Recipe
 
 _TEXTS_CHECKED = 1000
@@ -31,14 +34,22 @@ def vocabulary_for(parts: ModelSection) -> Vocabulary:
 
 def finding_settings(parts: ModelSection) -> dict[str, Any]:
     """The config's fields that follow from the vocabulary. The recipe's own `model.config` wins."""
+    if parts.capabilities.facets and parts.config.get("claims") and "facets" not in parts.config:
+        is_new = not (parts.start_from and read_config(parts.start_from).get("facets"))
+        return facet_settings(vocabulary_for(parts)) if is_new else {}
     if not parts.capabilities.findings:
         return {}
     config_class, earlier = FAMILIES[parts.type].config, read_config(parts.start_from) if parts.start_from else {}
     names = list(config_class(**{k: v for k, v in (earlier | parts.config).items() if k == "finding_names"}).thresholds)
     if (own := parts.vocabulary) and "finding_names" not in parts.config:
         names = list(vocabulary_of(own).labels if own["replace"] else dict.fromkeys([*names, *own["findings"]]))
+    if parts.config.get("claims") and "finding_names" not in parts.config and not parts.start_from:
+        names = [*vocabulary_for(parts).terms, NO_FINDING]
     devices = {*vocabulary_for(parts).devices, *vocabulary_of().devices, *earlier.get("device_findings", ())}
     settings = {"finding_names": names, "device_findings": [name for name in names if name in devices]}
+    if (earlier | parts.config).get("claims") or (earlier | parts.config).get("region_scorers"):
+        terms = vocabulary_for(parts).terms
+        settings["sided_findings"] = [name for name in names if name in terms and terms[name].sided]
     fields = {field.name for field in dataclasses.fields(config_class)} - parts.config.keys()
     return {key: value for key, value in settings.items() if key in fields}
 
@@ -49,11 +60,24 @@ def label_splits(
     """The studies with a label for each finding, and the labeller's name if it made any of those."""
     if not findings:
         return splits, None
-    vocabulary, studies = vocabulary_for(recipe.model), [study for split in splits for study in split]
-    labelled = [[_with_labels(study, findings, vocabulary) for study in split] for split in splits]
+    vocabulary, studies = vocabulary_for(recipe.model), [study for split in splits for study in split if study.text]
+    labelled = [[with_labels(study, findings, vocabulary) for study in split] for split in splits]
+    for source in {study.source for split in splits for study in split if not study.text}:
+        if not any(study.labels.keys() & findings for split in splits for study in split if study.source == source):
+            raise ValueError(
+                f"{source or recipe.data.dataset}: it has no text, and labels none of the model's findings"
+            )
+    if recipe.data.use_coding:
+        if not any("mesh" in study.details for study in studies):
+            raise ValueError(f"data.use_coding needs the MeSH coding, which this {recipe.data.dataset} folder lacks")
+        labelled = [[_with_coding(study, findings) for study in split] for split in labelled]
+    if not studies:
+        return labelled, None
     unlabelled = sum(not study.labels for study in studies)
     lacking = [name for name in findings if any(study.labels and name not in study.labels for study in studies)]
-    _check_readable(recipe, splits[0], bool(unlabelled or lacking), is_resumed)
+    _check_readable(
+        recipe, [study for study in splits[0] if study.text] or studies, bool(unlabelled or lacking), is_resumed
+    )
     if unread := [name for name in findings if name not in {*vocabulary.terms, NO_FINDING}]:
         logger.warning("the vocabulary has no words for %s, so no text is checked for that", ", ".join(unread))
     if not (unlabelled or lacking):
@@ -62,19 +86,44 @@ def label_splits(
     if unlabelled < len(studies):
         gaps = [*([f"{unlabelled} studies"] if unlabelled else []), *lacking]
         labeller = f"a label table and, for {' and '.join(gaps)} that it lacks, {labeller}"
+    if recipe.data.use_coding:
+        labeller = f"the indexers' MeSH coding and, for findings that it lacks, {labeller}"
     logger.log(
         logging.INFO if recipe.data.use_labeller else logging.WARNING, "the finding labels come from %s", labeller
     )
     return labelled, labeller
 
 
-def _with_labels(study: Study, findings: Sequence[str], vocabulary: Vocabulary) -> Study:
+def _with_coding(study: Study, findings: Sequence[str]) -> Study:
+    if "mesh" not in study.details:
+        return study
+    coded = coded_findings(study.details["mesh"])
+    labels = {name: int(name in coded) for name in findings if name in MESH_ENTRIES}
+    return dataclasses.replace(study, labels=study.labels | labels)
+
+
+def with_sides(study: Study, vocabulary: Vocabulary) -> Study:
+    """Boxes win over the indexers' coding, and that over the report's words."""
+    written = {name: claim.side for name, claim in read_report(study.text, vocabulary).findings.items()}
+    sources = (written, coded_findings(study.details.get("mesh") or ()), boxed_sides(study))
+    terms = vocabulary.terms
+    sides = {
+        name: side for own in sources for name, side in own.items() if side and name in terms and terms[name].sided
+    }
+    return dataclasses.replace(study, sides=sides)
+
+
+def with_labels(study: Study, findings: Sequence[str], vocabulary: Vocabulary, leave_unknown: bool = False) -> Study:
     """The labeller gives a study the labels that it lacks.
 
     A table that has some of CheXpert's findings must have all that the model learns, or two labellers' would be mixed.
+    With `leave_unknown`, what a table lacks or the labeller has no words for stays unknown, and is no error.
     """
-    if not (missing := [name for name in findings if name not in study.labels]):
+    if not study.text or not (missing := [name for name in findings if name not in study.labels]):
         return study
+    if leave_unknown:
+        is_read = not study.labels and read_report(study.text, vocabulary).readable
+        missing = [name for name in missing if is_read and name in {*vocabulary.terms, NO_FINDING}]
     are_chexperts = set(FINDINGS).issubset(vocabulary.labels)
     for name in missing:
         if study.labels and ((are_chexperts and name in FINDINGS) or name not in {*vocabulary.terms, NO_FINDING}):
@@ -94,6 +143,7 @@ def _check_readable(recipe: Recipe, studies: Sequence[Study], labeller_is_used: 
     needs = {
         "data.finding_edits": recipe.data.finding_edits,
         "the findings reward": recipe.self_critical.extra_epochs and recipe.self_critical.rewards.get("findings"),
+        "text.plain_wording": recipe.text.plain_wording and not recipe.model.start_from,
         "best_by finding_f1": "finding_f1" in recipe.training.best_by,
         "training.fit_label_head": recipe.training.fit_label_head and labeller_is_used,
     }
@@ -111,4 +161,13 @@ def _check_readable(recipe: Recipe, studies: Sequence[Study], labeller_is_used: 
 
 
 def unreadable_share(studies: Sequence[Study], vocabulary: Vocabulary) -> float:
-    return sum(not read_report(study.text, vocabulary).readable for study in studies) / len(studies)
+    texts = [study.text for study in studies if study.text]
+    return sum(not read_report(text, vocabulary).readable for text in texts) / max(len(texts), 1)
+
+
+def language_of(recipe: Recipe, studies: Sequence[Study]) -> str | None:
+    """That of the model's texts. `None` if it is not the vocabulary's, and the recipe does not name it."""
+    vocabulary, sample = vocabulary_for(recipe.model), studies[:: len(studies) // _TEXTS_CHECKED + 1]
+    read = read_report if recipe.model.capabilities.findings else read_caption
+    foreign = sum(not read(study.text, vocabulary).readable for study in sample)
+    return recipe.text.language or (vocabulary.language if foreign <= MOST_UNREADABLE * len(sample) else None)

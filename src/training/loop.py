@@ -91,7 +91,7 @@ class Run:
 
     def _best(self, records: Sequence[Record]) -> Record:
         """Of equal ones, the first."""
-        signs = {name: -1 if name == "text_loss" else 1 for name in self.settings.best_by}
+        signs = {name: -1 if name == "text_loss" else 1 for name in self.prepared.facts["best_by"].split(" + ")}
         return max(records, key=lambda record: sum(sign * record["validation"][name] for name, sign in signs.items()))
 
     def _finish_epoch(self) -> None:
@@ -108,7 +108,11 @@ class Run:
                 self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
                 progress.loss_sums = {name: progress.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
                 progress.step, progress.summed_steps = progress.step + 1, progress.summed_steps + 1
-                if self.accelerator.is_main_process and "text" in losses and progress.step > self.settings.warmup_steps:
+                if (
+                    self.accelerator.is_main_process
+                    and losses.get("text")
+                    and progress.step > self.settings.warmup_steps
+                ):
                     self.loss_watch.note(losses["text"], [part["labels"] for part in parts])
                 if self._needs_validation():
                     return
@@ -138,7 +142,7 @@ class Run:
             "train_losses": {name: total / progress.summed_steps for name, total in progress.loss_sums.items()},
             "validation": self.validator(),
         }
-        if not math.isfinite(record["validation"]["text_loss"]):
+        if not math.isfinite(record["validation"].get("text_loss", 0)):
             raise FloatingPointError(f"the validation loss is not finite after epoch {epoch}")
         progress.history.append(record)
         with together():

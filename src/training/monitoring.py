@@ -75,9 +75,11 @@ class Monitor:
 
     def validated(self, history: Sequence[Record], is_best: bool, studies: Sequence[Study], texts: list[str]) -> None:
         record, scores = history[-1], history[-1]["validation"]
+        of_text = "loss {text_loss:.3f}, BLEU-4 {bleu4:.3f} (shuffled {bleu4_shuffled:.3f})"
         logger.info(
-            f"epoch {record['epoch']}: validation loss {scores['text_loss']:.3f}, BLEU-4 {scores['bleu4']:.3f} "
-            f"(shuffled {scores['bleu4_shuffled']:.3f}), {scores['distinct_texts']} distinct texts"
+            f"epoch {record['epoch']}: validation "
+            + (of_text if "bleu4" in scores else "AUROC {head_auroc:.3f}").format(**scores)
+            + f", {scores['distinct_texts']} distinct texts"
             + ("" if scores.get("finding_f1") is None else f", finding F1 {scores['finding_f1']:.3f}")
             + (", best so far" if is_best else "")
         )

@@ -1,9 +1,10 @@
 """Everything before the first step: the data, the model, and the feature cache."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
-from radscribe.dataset_scripts.loading import load_studies
 from radscribe.dataset_scripts.study import Study
 from radscribe.evaluation.results import package_versions
 from radscribe.hub.cards import describe_base
@@ -19,6 +19,7 @@ from radscribe.inference.feature_cache import cached_features
 from radscribe.inference.loading import load_model, read_config
 from radscribe.modeling import RadscribeModel
 from radscribe.processing import ImageError, read_image
+from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.read_ahead import read_ahead
 from radscribe.runtime import optimize
 
@@ -28,8 +29,11 @@ from .assembly import assemble, finding_names
 from .augmentation import Augmentation
 from .batches import Batcher
 from .fingerprints import data_fingerprint, first_fingerprint
-from .labelling import label_splits
-from .recipe import DataSection, Recipe
+from .labelling import finding_settings, label_splits, language_of, vocabulary_for, with_sides
+from .lora import add_lora
+from .recipe import Recipe
+from .sources import datasets_of, read_splits, weights_of
+from .unseen import without_unseen
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
 
@@ -52,7 +56,7 @@ class Prepared:
 def lineage(recipe: Recipe) -> list[str]:
     """Every data set that the recipe's model will have seen."""
     earlier = read_config(recipe.model.start_from).get("trained_on", []) if recipe.model.start_from else []
-    return list(dict.fromkeys([*earlier, recipe.data.dataset]))
+    return list(dict.fromkeys([*earlier, *datasets_of(recipe.data)]))
 
 
 def prepare_run(
@@ -65,30 +69,34 @@ def prepare_run(
 ) -> Prepared:
     """The test split is never read. Processes that share a disk share its caches: one builds, and the others wait."""
     data, findings = recipe.data, finding_names(recipe.model)
-    as_read = _read_splits(data, data_dir)
+    as_read, vocabulary = read_splits(data, data_dir), vocabulary_for(recipe.model)
+    _require_text(recipe, as_read[0], data_dir)
     splits, labeller = label_splits(recipe, as_read, findings, is_resumed=checkpoint is not None)
+    if recipe.text.remove_unseen:
+        splits = [[without_unseen(study, vocabulary) for study in split] for split in splits]
     if recipe.images.resize_mode == "shortest_side":
         _warn_if_squashed(splits[0])
 
     set_seed(recipe.training.seed)
     if checkpoint:
-        model, processor = load_model(checkpoint)
+        model, processor = load_model(checkpoint, merge=False)
         for parameter in model.parameters():
             parameter.data = parameter.data.clone()  # they may be mapped from a file that will be deleted
     else:
-        model, processor = (adapt if recipe.model.start_from else assemble)(recipe, splits[0])
+        base = read_config(recipe.model.start_from) if recipe.model.start_from else {}
+        settings = base | finding_settings(recipe.model) | recipe.model.config
+        further = [text for add_on in add_ons for text in add_on.further_texts(settings, vocabulary)]
+        model, processor = (adapt if recipe.model.start_from else assemble)(recipe, splits[0], further)
         model.config.trained_on = lineage(recipe)
     model.config.freeze_tower = recipe.model.freeze_tower
-    model.encoder.tower.set_trainable(not recipe.model.freeze_tower)
+    if not (checkpoint and recipe.model.lora):
+        model.encoder.tower.set_trainable(not recipe.model.freeze_tower)
     model.to(accelerator.device)
     model.encoder.tower.freeze_idle(torch.ones(1, 3, *[recipe.images.crop_size] * 2, device=accelerator.device))
-    optimize(model)
+    if not recipe.model.lora:
+        optimize(model)
 
-    augmentation = Augmentation(**recipe.augmentation.model_dump())
-    training = Batcher(
-        splits[0], processor, findings, None, recipe.training.seed, augmentation, data.view_dropout, not data.strict
-    )
-    validation = Batcher(splits[1], processor, findings)
+    training, validation = _batchers(recipe, splits, model, processor)
     if recipe.training.cache_features:
         tower, precision = model.encoder.tower, accelerator.mixed_precision
         for batcher in (training, validation):
@@ -96,18 +104,24 @@ def prepare_run(
             batcher.features = cached_features(paths, tower, processor.image_processor, precision, cache_dir)
     for add_on in add_ons:
         add_on.prepare(model, training, is_resumed=checkpoint is not None)
+        add_on.prepare_validation(model, validation)
+    if recipe.model.lora and not checkpoint:
+        add_lora(model, recipe.model.lora, str(recipe.model.start_from))
     if not (readable := _readable(validation, data.strict, recipe.training.num_workers)):
         raise ValueError(f"{data_dir}: no validation study can be read")
     validation.studies = readable
 
+    best_by = recipe.training.best_by if any(study.text for study in validation.studies) else ["head_auroc"]
     facts = {
         "dataset": data.dataset,
-        "data_fingerprint": data_fingerprint([*as_read[0], *as_read[1]], findings),
-        "train_studies": len(training.studies),
+        "data_fingerprint": data_fingerprint([*as_read[0], *as_read[1]], findings, model.config.reads_context),
+        "train_studies": sum(not study.source for study in training.studies),
+        "sources": dict(Counter(study.source for study in training.studies if study.source)),
+        "language": language_of(recipe, splits[0]),
         "validation_studies": len(validation.studies),
         "labeller": labeller,
         "base": describe_base(recipe.model.start_from) if recipe.model.start_from else None,
-        "best_by": " + ".join(recipe.training.best_by),
+        "best_by": " + ".join(best_by),
         "world_size": accelerator.num_processes,
         "device": accelerator.device.type,
         "mixed_precision": accelerator.mixed_precision,
@@ -119,16 +133,36 @@ def prepare_run(
     return Prepared(model, training, validation, stages, side, facts, earlier)
 
 
-def _read_splits(data: DataSection, data_dir: Path) -> list[list[Study]]:
-    """The training and validation studies, with only the labels that the data brings."""
-    limits, splits = {"train": data.max_train_studies, "validation": data.max_validation_studies}, []
-    for split, studies in zip(limits, load_studies(data.dataset, data_dir, data, list(limits)), strict=True):
-        if not (studies := studies[: limits[split]]):
-            raise ValueError(f"{data_dir}: the {split} split is empty")
-        if data.use_labeller:
-            studies = [replace(study, labels={}) for study in studies]
-        splits.append([study.with_first_views(data.max_views) for study in studies])
-    return splits
+def _batchers(
+    recipe: Recipe, splits: Sequence[list[Study]], model: RadscribeModel, processor: RadscribeProcessor
+) -> tuple[Batcher, Batcher]:
+    data, findings = recipe.data, finding_names(recipe.model)
+    augmentation = Augmentation(**recipe.augmentation.model_dump())
+    training = Batcher(
+        splits[0], processor, findings, None, recipe.training.seed, augmentation, data.view_dropout, not data.strict
+    )
+    training.weights, validation = weights_of(data), Batcher(splits[1], processor, findings)
+    if model.config.reads_context:
+        if not any(study.indication for study in splits[0]):
+            logger.warning("no training study has an indication, so the model learns nothing about them")
+        training.context_dropout, validation.context_dropout = data.context_dropout, 0.0
+    if getattr(model.config, "region_scorers", 0):
+        if augmentation.flip:
+            raise ValueError("a region head learns which side is which, so set augmentation.flip to 0")
+        training.studies = [with_sides(study, processor.get_vocabulary()) for study in training.studies]
+        training.locates = True
+    return training, validation
+
+
+def _require_text(recipe: Recipe, studies: Sequence[Study], data_dir: Path) -> None:
+    if any(study.text for study in studies):
+        return
+    if not (recipe.model.start_from and recipe.model.capabilities.findings):
+        raise ValueError(
+            f"{data_dir}: it has labels and no text, so a new model could not learn to write; add a source with "
+            "reports under data.sources, or pass --start_from"
+        )
+    logger.warning("no training study has a text, so only what reads the images will learn")
 
 
 def _readable(data: Batcher, strict: bool, workers: int) -> list[Study]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -26,10 +27,14 @@ from radscribe.processing.vocabulary import vocabulary_of
 from radscribe.registration import FAMILIES
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1"]
+Score = Literal["bleu4", "rouge1", "rougeL", "cider", "text_loss", "finding_f1", "head_auroc"]
 Reward = Literal[
     "bleu4", "rouge1", "rougeL", "cider", "findings", "modality", "fluency", "repetition", "coherence", "ending"
 ]
+
+# For each operating point, the share of normal studies that it may call abnormal.
+FALSE_ALARMS = {"sensitive": 0.45, "balanced": 0.23, "specific": 0.08}
+_LORA_RANK = 8
 
 
 def _one_of(registry: Mapping[str, object]) -> AfterValidator:
@@ -59,6 +64,7 @@ class ModelSection(Section):
     tower_layers: PositiveInt | None = None
     start_from: str | None = None
     freeze_tower: bool = False
+    lora: Annotated[NonNegativeInt, BeforeValidator(lambda given: _LORA_RANK if given is True else given)] = 0
     decoder: str | None = None
     embeddings: str | None = None
     transplant: Literal["raw", "mapped"] = "raw"
@@ -81,16 +87,34 @@ class ModelSection(Section):
             raise ValueError(f"decoder and embeddings do not apply to {self.type}, which takes no pretrained decoder")
         if self.transplant == "mapped" and self.embeddings and not self.decoder:
             raise ValueError("a mapped transplant starts from a decoder's own embeddings, so name a decoder")
+        if self.lora and not self.start_from:
+            raise ValueError("lora adapts a trained model, so name one as start_from")
         if self.tower is not None and "vision_config" in self.config:
             raise ValueError("config.vision_config builds a tower with random weights, so set tower to null")
         return self
 
 
+class Source(DataOptions, Section):
+    """A further collection to train on. Its loader is `dataset`, or else the one with the source's own name."""
+
+    dataset: Annotated[str, _one_of(LOADERS)] | None = None
+    data_dir: Path
+    weight: PositiveFloat = 1.0
+
+
+def _without_nulls(given: Any) -> Any:
+    return {name: own for name, own in given.items() if own is not None} if isinstance(given, dict) else given
+
+
 class DataSection(DataOptions, Section):
     dataset: Annotated[str, _one_of(LOADERS)]
+    weight: PositiveFloat = 1.0
+    sources: Annotated[dict[str, Source], BeforeValidator(_without_nulls)] = {}
     max_views: PositiveInt = 1
     view_dropout: Fraction = 0.0
+    context_dropout: Fraction = 0.3
     use_labeller: bool = False
+    use_coding: bool = False
     finding_edits: Fraction = 0.0
     max_train_studies: PositiveInt | None = None
     max_validation_studies: PositiveInt | None = None
@@ -117,6 +141,12 @@ class TextSection(Section):
     max_tokens: PositiveInt = 128
     min_count: PositiveInt = 3
     domain_tokens: NonNegativeInt = 0
+    tokenizer: str = "words"
+    subwords: Annotated[int, Field(ge=300)] = 4000
+    language: Annotated[str, Field(pattern=r"^[a-z]{2,3}$")] | None = None
+    sections: bool = False
+    remove_unseen: bool = False
+    plain_wording: bool = False
 
 
 class TrainingSection(Section):
@@ -144,6 +174,8 @@ class TrainingSection(Section):
     patience: PositiveInt | None = None
     fit_thresholds: bool = False
     fit_label_head: bool = False
+    calibrate: bool = False
+    false_alarms: dict[str, Fraction] = FALSE_ALARMS
     save_steps: PositiveInt = 500
     keep_checkpoints: PositiveInt = 2
     trackers: Annotated[list[Literal["tensorboard", "trackio", "wandb"]], BeforeValidator(comma_list)] = []
@@ -211,12 +243,37 @@ class Recipe(Section):
             raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
         if self.self_critical.pooled_references and not self.training.cache_features:
             raise ValueError("self_critical.pooled_references needs training.cache_features")
-        if self.training.fit_label_head and not (self.model.config.get("label_grid") or self.model.start_from):
-            raise ValueError("training.fit_label_head needs model.config.label_grid")
+        has_probe = self.model.config.get("claims" if can.facets else "label_grid") or self.model.start_from
+        if self.training.fit_label_head and not has_probe:
+            raise ValueError(f"training.fit_label_head needs model.config.{'claims' if can.facets else 'label_grid'}")
         if self.self_critical.extra_epochs and self.training.patience:
             raise ValueError("training.patience could end the run before the self-critical stage; set it to null")
         if self.data.use_labeller and self.data.labels:
             raise ValueError("data.labels names a table, so set data.use_labeller to false")
         if self.images.crop_size > self.images.resize_to:
             raise ValueError("images.crop_size must not exceed images.resize_to")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sources_and_claims(self) -> Self:
+        for name, source in self.data.sources.items():
+            if (source.dataset or name) not in LOADERS or not name:
+                raise ValueError(f"data.sources.{name}: set its dataset to one of {', '.join(LOADERS)}")
+            source.check_for(source.dataset or name)
+        text, training, config = self.text, self.training, self.model.config
+        has_claims = config.get("claims") or self.model.start_from
+        if text.tokenizer != "words" and (self.model.decoder or self.model.embeddings or self.model.start_from):
+            raise ValueError("text.tokenizer applies to a new decoder; a pretrained one brings its own")
+        if text.plain_wording and not has_claims:
+            raise ValueError("text.plain_wording needs model.config.claims")
+        if (text.plain_wording or text.remove_unseen) and vocabulary_of(self.model.vocabulary).language != "en":
+            raise ValueError("text.plain_wording and text.remove_unseen write English, so set them to false")
+        if text.sections and self.data.finding_edits and not text.plain_wording:
+            raise ValueError("data.finding_edits can edit text.sections only with text.plain_wording")
+        if not self.model.capabilities.findings and (text.sections or "head_auroc" in training.best_by):
+            raise ValueError(f"text.sections and best_by head_auroc apply to reports, and not to {self.model.type}")
+        if training.calibrate and (training.fit_thresholds or not (has_claims or self.model.capabilities.findings)):
+            raise ValueError("training.calibrate needs a model with heads, and takes the place of fit_thresholds")
+        if "balanced" not in training.false_alarms:
+            raise ValueError("training.false_alarms must have a share for balanced")
         return self

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from radscribe.dataset_scripts.tables import read_text
 from radscribe.hub.cards import card_names
 from radscribe.inference.loading import has_frozen_tower, load_model, stored_recipe
+from radscribe.inference.vocabularies import load_vocabulary
 from radscribe.registration import FAMILIES
 
 from .recipe import GenerationSection, ImageSection, Recipe, Section
@@ -56,7 +57,7 @@ def load_recipe(name_or_path: str | None, overrides: Mapping[str, str] | None = 
     if name_or_path is not None:
         entries = _merge(_read(name_or_path, Path(), ()), changes)
     elif name_or_path := changes.get("model", {}).get("start_from"):
-        entries = _merge(_fine_tuning_entries(name_or_path), changes)
+        entries = _merge(_fine_tuning_entries(name_or_path, changes["model"].get("vocabulary")), changes)
     else:
         raise ValueError(f"pass --recipe, or --start_from to fine-tune a model; the recipes are {', '.join(RECIPES)}")
     try:
@@ -88,18 +89,30 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return entries
 
 
-def _fine_tuning_entries(model: str) -> dict[str, Any]:
+def _fine_tuning_entries(model: str, vocabulary: Any) -> dict[str, Any]:
     """A short, gentle run on a manifest, with the model's own images, views, lengths and decoding."""
     (loaded, processor), trained = load_model(model), stored_recipe(model)
     data, frozen = trained.get("data", {}), has_frozen_tower(model)
     rate = trained.get("training", {}).get("learning_rate", 1e-4)
-    has_probe = frozen and bool(getattr(loaded.config, "label_grid", None))
+    config = loaded.config
+    has_probe = frozen and bool(config.claims if config.capabilities.facets else getattr(config, "label_grid", None))
+    calibrates = not has_probe and bool(config.claims or getattr(config, "operating_points", None))
+    given = load_vocabulary(vocabulary) if isinstance(vocabulary, str) else processor.get_vocabulary()
+    language = vocabulary.get("language", "en") if isinstance(vocabulary, dict) else given.language
+    is_plain = language == "en" and trained.get("text", {}).get("plain_wording", False)
+    kept = ("max_views", "view_dropout", "context_dropout", *["finding_edits"] * is_plain)
     images, generation = processor.image_processor, loaded.generation_config.to_diff_dict()
     return {
-        "model": {"type": loaded.config.model_type, "tower": None, "freeze_tower": frozen},
-        "data": {"dataset": "manifest"} | {key: data[key] for key in ("max_views", "view_dropout") if key in data},
+        "model": {"type": loaded.config.model_type, "tower": None, "freeze_tower": frozen}
+        | ({"config": {"detail": "full"}} if getattr(config, "detail", "") == "verified" and not is_plain else {}),
+        "data": {"dataset": "manifest"} | {key: data[key] for key in kept if key in data},
         "images": {key: getattr(images, key) for key in ImageSection.model_fields},
-        "text": {"max_tokens": processor.max_text_length, "min_count": 2},
+        "text": {
+            "max_tokens": processor.max_text_length,
+            "min_count": 2,
+            "sections": processor.sections,
+            "plain_wording": is_plain,
+        },
         "training": {
             "learning_rate": rate / 2,
             "schedule": "cosine",
@@ -107,7 +120,8 @@ def _fine_tuning_entries(model: str) -> dict[str, Any]:
             "max_grad_norm": 1.0,
             "cache_features": frozen,
             "best_by": "text_loss",
-            "fit_thresholds": loaded.config.capabilities.findings and not has_probe,
+            "fit_thresholds": config.capabilities.findings and not (has_probe or calibrates),
+            "calibrate": calibrates,
             "fit_label_head": has_probe,
         },
         "generation": {key: generation[key] for key in GenerationSection.model_fields if key in generation},

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from radscribe.folders import (
     is_unused,
     staged,
 )
-from radscribe.hub.cards import render_card
+from radscribe.hub.cards import calibration_facts, render_card
 from radscribe.hub.model_files import add_endpoint_files, model_files, save_model
+from radscribe.inference.adapters import save_adapter
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
-from .recipe import Recipe
+from .recipe import Recipe, Source
 from .recipe_files import changed_keys, load_recipe, recipe_yaml
 
 RUN_FORMAT_VERSION = 1
@@ -38,6 +39,10 @@ _FREE_ON_RESUME = {"data.reports", "data.labels", "data.strict", "data.check_ima
 }
 
 Record = dict[str, Any]
+
+
+def _placeless(sources: Mapping[str, Source]) -> dict[str, Any]:
+    return {name: source.model_dump(exclude={"data_dir", "reports", "labels"}) for name, source in sources.items()}
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class RunFolder:
             raise FileExistsError(f"{self.path}: already in use; pass --resume or --overwrite, or choose a new folder")
         if resume and (self.path / RECIPE_FILE).exists():
             changes = changed_keys(load_recipe(str(self.path / RECIPE_FILE)), self.recipe)
+            if "data.sources" in changes and len({repr(_placeless(own)) for own in changes["data.sources"]}) == 1:
+                del changes["data.sources"]
             for key in changes.keys() - _FREE_ON_RESUME:
                 raise ValueError(
                     f"{self.path}: it was trained with {key} {changes[key][0]}, not {changes[key][1]}; "
@@ -92,15 +99,16 @@ class RunFolder:
 
     def save_best(self, model: PreTrainedModel, processor: RadscribeProcessor, facts: Record, record: Record) -> None:
         """`facts` describe the run as a whole."""
-        run = {"format_version": RUN_FORMAT_VERSION, **facts, "best": record}
+        run = {"format_version": RUN_FORMAT_VERSION, **facts, "best": record} | calibration_facts(model.config)
         card = render_card(self.path.resolve().name, model.config.model_type, self.recipe.card, run)
         with staged(self.path) as scratch:
             self.write_model(model, processor, scratch)
-            add_endpoint_files(scratch)
+            if not self.recipe.model.lora:
+                add_endpoint_files(scratch)
             (scratch / RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
             (scratch / CARD_FILE).write_text(card, encoding="utf-8")
             (self.path / EVALUATIONS_FILE).unlink(missing_ok=True)  # they are another model's scores
 
     def write_model(self, model: PreTrainedModel, processor: RadscribeProcessor, folder: Path) -> None:
-        save_model(model, processor, folder)
+        (save_adapter if self.recipe.model.lora else save_model)(model, processor, folder)
         (folder / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")

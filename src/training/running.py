@@ -40,6 +40,10 @@ def train(
     Raises:
         StoppedError: After SIGTERM, once a checkpoint is written.
     """
+    if hub and recipe.model.lora:
+        raise ValueError(
+            "an adapter needs its base, so train without --push_to_hub; `radscribe publish` merges the two"
+        )
     require_trackers(recipe.training.trackers)
     add_ons = [*add_ons_of(recipe), *add_ons]
     accelerator = start_processes(recipe.training, any(add_on.leaves_parameters_idle for add_on in add_ons))

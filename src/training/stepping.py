@@ -70,11 +70,11 @@ class Stepper:
     ) -> None:
         self.data, self.settings, self.accelerator, self.frozen_epochs = data, settings, accelerator, frozen_epochs
         self.stages: list[Stage] = [Likelihood(model, settings), *later_stages]
-        self.per_epoch = max(len(data.studies) // self.settings.batch_size, 1)
+        self.per_epoch = max((size := len(data.epoch(0))) // self.settings.batch_size, 1)
         planned = self.per_epoch * sum(stage.epochs for stage in self.stages)
         self.last = min(planned, self.settings.max_steps or planned)
         shares = accelerator.num_processes * self.settings.accumulation_steps
-        if (size := min(self.settings.batch_size, len(data.studies))) < shares:
+        if (size := min(self.settings.batch_size, size)) < shares:
             raise ValueError(f"a batch of {size} studies cannot fill {shares} shares (processes x accumulation_steps)")
 
         self.model = self._ready(model)
@@ -114,8 +114,10 @@ class Stepper:
         epoch, position = divmod(step, self.per_epoch)
         settings, rank, world = self.settings, self.accelerator.process_index, self.accelerator.num_processes
         seed, parts = mixed_seed(settings.seed, epoch), settings.accumulation_steps
-        whole = epoch_batches(self.data.studies, settings.batch_size, seed, settings.group_by_length)
-        left = whole[position:][: self.last - step]
+        members = self.data.epoch(seed)
+        studies = [self.data.studies[index] for index in members]
+        whole = epoch_batches(studies, settings.batch_size, seed, settings.group_by_length)
+        left = [[members[place] for place in batch] for batch in whole[position:][: self.last - step]]
         shares = [batch[part::parts][rank::world] for batch in left for part in range(parts)]
         with closing(load_batches(self.data, shares, settings.num_workers, stop, epoch)) as loaded:
             for _ in left:
@@ -169,4 +171,4 @@ class Stepper:
             return [[1.0, 1.0]]
         own = [[int((part["labels"] >= 0).sum()), len(part["labels"])] for part in parts]
         counts = self.accelerator.reduce(torch.tensor(own, device=self.accelerator.device).float(), "sum")
-        return (counts / counts.sum(0)).tolist()
+        return (counts / counts.sum(0).clamp(min=1)).tolist()

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.acff import AnomalyFusion
-from radscribe.modeling.findings import choose_states, label_loss
+from radscribe.modeling.findings import choose_states, label_loss, study_thresholds
 from radscribe.modeling.frfa import AdaptiveFilter, info_nce, pair_cosines
 from radscribe.modeling.transformer import SinusoidalEmbeddings
 
@@ -135,12 +135,13 @@ def test_label_loss_is_balanced_and_follows_the_uncertain_policy(policy, weight)
 def test_label_source(source, share):
     torch.manual_seed(0)
     config = small_config(label_source=source, true_label_share=0.25)
-    states = choose_states(torch.zeros(2000, 2), torch.ones(2000, 2), None, config)
+    states = choose_states(torch.zeros(2000, 2).bool(), torch.ones(2000, 2), torch.full((2000, 2), torch.nan), config)
     assert states.float().mean().item() == pytest.approx(share, abs=0.03)
 
 
 def test_each_finding_has_its_own_threshold():
-    states = choose_states(torch.tensor([[0.3, 0.3]]), None, None, small_config(finding_thresholds=[0.2, 0.9]))
+    probabilities = torch.tensor([[0.3, 0.3]])
+    states = probabilities >= study_thresholds(probabilities, small_config(finding_thresholds=[0.2, 0.9]))
     assert states.tolist() == [[True, False]]
 
 

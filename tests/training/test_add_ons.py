@@ -12,7 +12,7 @@ class Shrinking(AddOn):
     epochs = 1
 
     def prepare(self, model, data, is_resumed):
-        data.rewrite = lambda text, rng, epoch: ("The heart.", {})
+        data.rewrite = lambda study, rng, epoch: ("The heart.", {})
 
     def stages(self, model, data):
         return [self]

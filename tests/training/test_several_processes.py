@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import RESNET, TOWERS, epochs_of, tiny_recipe, train_command
 from in_two_processes import keep_first_gradients, launch
+from labelled_data import write_nih
 from safetensors.torch import load_file
 from transformers import AutoModel
 
@@ -22,6 +23,8 @@ def test_two_processes_equal_one(kind, drawn_data, tmp_path, monkeypatch):
     recipe["data"]["max_validation_studies"] = 5
     recipe["model"]["freeze_embeddings_epochs"] = 1
     recipe["model"]["config"]["vision_config"] = RESNET
+    if kind == "adcnet":  # with a source of labels alone, whose studies may fill one process's share
+        recipe["data"] |= {"weight": 0.5, "sources": {"nih": {"data_dir": str(write_nih(tmp_path / "nih", 12))}}}
     settings = {"epochs": 3, "batch_size": 7, "learning_rate": 1e-3, "epoch_decay": 0.8}
     settings |= {"fit_thresholds": True} if kind == "adcnet" else {"accumulation_steps": 2}
     _, *arguments, one = train_command(kind, drawn_data[kind], tmp_path, recipe, **settings)

@@ -36,7 +36,7 @@ def stand_in_recipe(recipe: Recipe, batch_size: int, folder: Path) -> tuple[Reci
     entries["data"] = {"dataset": "manifest"} | {key: entries["data"][key] for key in kept}
     if finding_names(recipe.model):
         entries["data"]["labels"] = str(folder / "labels.csv")
-    entries["text"] |= {"min_count": 1, "domain_tokens": 0}
+    entries["text"] |= {"min_count": 1, "domain_tokens": 0, "tokenizer": "words"}
     entries["training"] |= {"epochs": 2 - has_stage, "max_steps": None, "batch_size": batch_size, "patience": None}
     entries["training"] |= {"trackers": [], "keep_checkpoints": 1}
     entries["self_critical"]["extra_epochs"] = int(has_stage)

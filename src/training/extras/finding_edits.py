@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.modeling import RadscribeModel
 from radscribe.processing.claims import read_report
 from radscribe.processing.prose import split_sentences
@@ -68,7 +69,7 @@ class FindingEditor:
 
         Up to three findings change, common ones more often. With `many`, more do, as in the sickest patients.
         """
-        if rng.random() >= self.share:
+        if rng.random() >= self.share or not text:
             return text, [math.nan] * len(self.findings)
         names, vocabulary = list(self.borrowed), self.vocabulary
         power, draws = (1.0, [1, 2, 4, 6]) if many else (0.5, [1, 1, 2, 3])
@@ -103,7 +104,7 @@ class FindingEdits(AddOn):
             data.rewrite = functools.partial(self._rewrite, editor)
 
     def _rewrite(
-        self, editor: FindingEditor, text: str, rng: random.Random, epoch: int
+        self, editor: FindingEditor, study: Study, rng: random.Random, epoch: int
     ) -> tuple[str, dict[str, list[float]]]:
-        text, told = editor(text, rng, many=epoch >= self.many_from_epoch)
+        text, told = editor(study.text, rng, many=epoch >= self.many_from_epoch)
         return text, {"findings": told}

@@ -1,22 +1,31 @@
 """Fitting the label head directly on a frozen tower's cached features."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from radscribe.evaluation.label_head import auroc, has_enough_cases
 from radscribe.modeling import RadscribeModel
 from radscribe.modeling.findings import NO_FINDING, label_targets
 from radscribe.training.add_ons import AddOn
 from radscribe.training.batches import Batcher
+from radscribe.training.calibration import fit_logistic, fit_operating_points
+from radscribe.training.recipe import FALSE_ALARMS
 
+from .facet_head_fit import fit_facet_head
 from .like_studies import describe, sample_studies
+from .region_head_fit import fit_regions
+from .ridge import fit_ridge, folds_of
 
-_FOLDS = 5
 _PENALTIES = (2.0, 6.0, 18.0, 54.0)
+# The weights of what the head gives so far, of the ridge score and of 1: where they start, and how firmly they stay.
+_KEEP, _KEEP_PULL = (1.0, 0.0, 0.0), (2.0, 2.0, 0.01)
+_KEEP_REGIONS_PULL = (2.0, 2.0, 0.25)
+_AVERAGE, _AVERAGE_PULL = (0.45, 0.45, -1.5), (20.0, 20.0, 0.01)
 
 logger = logging.getLogger(__name__)
 
@@ -26,53 +35,90 @@ class LabelHeadFit(AddOn):
     """Fits the head before the first step, and keeps it as it is from then on."""
 
     start_from: str | None
+    false_alarms: Mapping[str, float]
 
     def prepare(self, model: RadscribeModel, data: Batcher, is_resumed: bool) -> None:
-        if not getattr(model.config, "label_grid", None):
-            raise ValueError(f"{self.start_from}: it has no label_grid, so set fit_label_head to false")
-        if not is_resumed:
-            fit_label_head(model, data)
-        model.encoder.label_head.requires_grad_(False)
+        has_facets = model.config.capabilities.facets
+        if not getattr(model.config, needed := "claims" if has_facets else "label_grid", None):
+            raise ValueError(f"{self.start_from}: it has no {needed}, so set fit_label_head to false")
+        if not is_resumed and has_facets:
+            fit_facet_head(model, data, is_new=not self.start_from)
+        elif not is_resumed:
+            fit_label_head(model, data, self.false_alarms, is_new=not self.start_from)
+        (model.encoder.facet_head.probe if has_facets else model.encoder.label_head).requires_grad_(False)
+        if with_text := {study.source for study in data.studies if study.text}:  # the others have nothing left to teach
+            data.weights |= {study.source: 0.0 for study in data.studies if study.source not in with_text}
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """A linear layer, its inputs for the studies `owners`, and the head's logits for those so far."""
+
+    layer: nn.Linear
+    owners: list[int]
+    inputs: Tensor
+    logits: Tensor
+    spread: Tensor
 
 
 @torch.no_grad()
-def fit_label_head(model: RadscribeModel, data: Batcher) -> None:
-    """Ridge regression, with its penalty, its calibration and the threshold chosen by cross-validation.
+def fit_label_head(
+    model: RadscribeModel, data: Batcher, false_alarms: Mapping[str, float] = FALSE_ALARMS, is_new: bool = False
+) -> None:
+    """Ridge regression, with its penalty, its calibration and the thresholds chosen by cross-validation.
 
-    Gradient descent beside the decoder overfits so few findings. What the head knew before stays in as one more input.
+    Gradient descent beside the decoder overfits so few findings. What the head gives already stays in as one more
+    input: the scores of its regions and, in fine-tuning, all that it knew before.
     """
     config, head = model.config, model.encoder.label_head
-    samples = [
-        (index, row)
-        for index in sample_studies(data)
-        # Also the first view alone, so that a study with one view gets the same kind of answer.
-        for views in dict.fromkeys([tuple(data.studies[index].images), tuple(data.studies[index].images[:1])])
-        if (row := describe(data, views, config.label_grid)) is not None
-    ]
-    owners, features = torch.tensor([index for index, _ in samples]), torch.stack([row for _, row in samples])
-    present, counted = label_targets(data.labels(owners.tolist()), config)
-    folds = torch.unique_consecutive(owners, return_inverse=True)[1] % _FOLDS
-    if folds.max() < _FOLDS - 1:
-        raise ValueError(f"fit_label_head needs at least {_FOLDS} training studies")
+    if config.region_scorers:
+        owners, inputs, logits = fit_regions(head, data, config, is_new)
+        probe = _Probe(head.probe, owners, inputs, logits, inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean())
+        start, pull = (_AVERAGE, _AVERAGE_PULL) if is_new else (_KEEP, _KEEP_REGIONS_PULL)
+    else:
+        probe, start, pull = _pooled_probe(head, data, config), _KEEP, _KEEP_PULL
+    studies, labels = [data.studies[index] for index in probe.owners], data.labels(probe.owners)
+    present, counted = label_targets(labels, config)
 
-    centre, spread = features.mean(0), (features.std(0) + 1e-6) * features.shape[1] ** 0.5
-    standard, targets = (features - centre) / spread, (present.float() - present.float().mean(0)) * counted
-    kernel = standard @ standard.T
-    held_out = {penalty: _cross_validated(kernel, targets, folds, penalty) for penalty in _PENALTIES}
-    penalty = max(held_out, key=lambda each: _mean_auroc(held_out[each], present))
+    # A source's own frequencies are no evidence about a patient, so the main source alone sets the probabilities.
+    names = sorted({"", *(study.source for study in studies)})
+    sources = torch.tensor([names.index(study.source) for study in studies])
+    is_main = (sources == 0)[:, None]
+    calibrating = counted & (is_main | ~(counted & is_main).any(0))
+    frequencies = (present & calibrating).sum(0) / calibrating.sum(0).clamp(min=1)
 
-    scale = held_out[penalty].std(0) + 1e-9
-    weights = (standard.T @ _solve(kernel, targets, penalty) / spread[:, None] / scale).T
-    old_weights, old_bias = head.weight.float().cpu(), head.bias.float().cpu()
-    inputs = torch.stack(
-        [F.linear(features, old_weights, old_bias), held_out[penalty] / scale, torch.ones_like(targets)]
+    centre = probe.inputs.mean(0)
+    standard = probe.inputs.sub_(centre).div_(probe.spread)
+    duals, scores, penalty = fit_ridge(
+        standard @ standard.T,
+        present.float() - frequencies,
+        counted,
+        folds_of(studies),
+        _PENALTIES,
+        lambda scores: _mean_auroc(scores, present, counted),
+        ((sources[:, None] == sources) & ~is_main).float() + 0.1 * (len(names) > 1),
     )
-    mix = _calibrate(inputs, present, counted)
-    head.weight.copy_(mix[0, :, None] * old_weights + mix[1, :, None] * weights)
-    head.bias.copy_(mix[0] * old_bias - mix[1] * (weights @ centre) + mix[2])
+    scale, level = scores.std(0) + 1e-9, scores[is_main[:, 0]].mean(0)
+    weights = (standard.T @ duals / scale).T / probe.spread
 
-    probabilities = (inputs * mix[:, None]).sum(0).sigmoid()
-    findings = counted & torch.tensor([name != NO_FINDING for name in config.finding_names])
+    old_scales, old_offsets = torch.tensor(config.finding_scales or 1.0), torch.tensor(config.finding_offsets or 0.0)
+    inputs = torch.stack([probe.logits * old_scales + old_offsets, (scores - level) / scale, torch.ones_like(scores)])
+    mix = fit_logistic(inputs, present, calibrating, torch.tensor(start)[:, None], pull)
+    kept, layer = mix[0] * old_scales, probe.layer
+    layer.weight.copy_(kept[:, None] * layer.weight.float().cpu() + mix[1, :, None] * weights)
+    shift = mix[0] * old_offsets - mix[1] * (weights @ centre + level / scale) + mix[2]
+    layer.bias.copy_(kept * layer.bias.float().cpu() + shift)
+    if config.region_scorers:
+        head.scorer_weights.mul_(kept.to(head.scorer_weights))
+    config.finding_scales = config.finding_offsets = None
+
+    probabilities, main = (inputs * mix[:, None]).sum(0).sigmoid(), is_main[:, 0]
+    if config.claims or config.region_scorers or config.operating_points:
+        fit_operating_points(config, probabilities[main], labels[main], false_alarms, "cross-validation within train")
+        area = _mean_auroc(probabilities, present, calibrating)
+        logger.info("label head: cross-validated AUROC %.3f (penalty %g)", area, penalty)
+        return
+    findings = calibrating & torch.tensor([name != NO_FINDING for name in config.finding_names])
     threshold, score = _best_threshold(probabilities[findings], present[findings])
     config.finding_thresholds = [0.5 if name == NO_FINDING else threshold for name in config.finding_names]
     logger.info(
@@ -80,40 +126,29 @@ def fit_label_head(model: RadscribeModel, data: Batcher) -> None:
     )
 
 
-def _solve(kernel: Tensor, targets: Tensor, penalty: float) -> Tensor:
-    return torch.cholesky_solve(targets, torch.linalg.cholesky(kernel + penalty * torch.eye(len(kernel))))
-
-
-def _cross_validated(kernel: Tensor, targets: Tensor, folds: Tensor, penalty: float) -> Tensor:
-    scores = torch.empty_like(targets)
-    for held in (folds == fold for fold in range(_FOLDS)):
-        scores[held] = kernel[held][:, ~held] @ _solve(kernel[~held][:, ~held], targets[~held], penalty)
-    return scores
-
-
-def _mean_auroc(scores: Tensor, present: Tensor) -> float:
-    """Weighted by each finding's cases."""
-    pairs = zip(scores.T.numpy(), present.T.numpy(), strict=True)
-    return sum(float(auroc(own, true)) * true.sum() for own, true in pairs if has_enough_cases(true)) / max(
-        int(present.sum()), 1
+def _pooled_probe(head: nn.Linear, data: Batcher, config: Any) -> _Probe:
+    samples = [
+        (index, row)
+        for index in sample_studies(data)
+        # Also the first view alone, so that a study with one view gets the same kind of answer.
+        for views in dict.fromkeys([tuple(data.studies[index].images), tuple(data.studies[index].images[:1])])
+        if (row := describe(data, views, config.label_grid)) is not None
+    ]
+    inputs = torch.stack([row for _, row in samples])
+    logits = inputs @ head.weight.float().cpu().T + head.bias.float().cpu()
+    return _Probe(
+        head, [index for index, _ in samples], inputs, logits, (inputs.std(0) + 1e-6) * inputs.shape[1] ** 0.5
     )
 
 
-def _calibrate(inputs: Tensor, present: Tensor, counted: Tensor) -> Tensor:
-    """Logistic regression on three inputs per finding, pulled toward keeping the first as it is."""
-    start = torch.tensor([[1.0], [0.0], [0.0]]).expand(3, inputs.shape[2])
-    mix, pull = start.clone().requires_grad_(), torch.tensor([[2.0], [2.0], [0.01]])
-    optimizer = torch.optim.LBFGS([mix], max_iter=200, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        logits = (inputs * mix[:, None]).sum(0)
-        misfit = F.binary_cross_entropy_with_logits(logits, present.float(), counted.float(), reduction="sum")
-        (total := misfit + (pull * (mix - start) ** 2).sum()).backward()
-        return total
-
-    optimizer.step(loss)
-    return mix.detach()
+def _mean_auroc(scores: Tensor, present: Tensor, counted: Tensor) -> float:
+    """Weighted by each finding's cases."""
+    pairs = [
+        (own[known].numpy(), true[known].numpy())
+        for own, true, known in zip(scores.T, present.T, counted.T, strict=True)
+    ]
+    areas = [(float(auroc(own, true)), int(true.sum())) for own, true in pairs if has_enough_cases(true)]
+    return sum(area * cases for area, cases in areas) / max(sum(cases for _, cases in areas), 1)
 
 
 def _best_threshold(probabilities: Tensor, present: Tensor) -> tuple[float, float]:

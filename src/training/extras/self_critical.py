@@ -33,6 +33,8 @@ class SelfCriticalTraining(AddOn):
     leaves_parameters_idle = True  # those that serve only the other losses
 
     def stages(self, model: RadscribeModel, data: Batcher) -> list[Stage]:
+        if model.config.claims or not all(study.text for study in data.studies):
+            raise ValueError("the self-critical stage needs a text for every study, and a model without claims")
         return [SelfCritical(model, data, self.settings, self.learning_rate)]
 
 

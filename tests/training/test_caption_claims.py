@@ -1,0 +1,123 @@
+"""A tiny captioner with heads, which says what it is sure of."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import dicom, draw, tiny_recipe, write_csv
+
+import radscribe
+from radscribe.cli import main
+from radscribe.processing import read_caption, read_image
+from radscribe.processing.safety import UNVERIFIED
+from radscribe.training.recipe import Recipe
+from radscribe.training.running import train
+
+FACETS = {"modality": ["CT", "MRI"], "plane": ["axial", "coronal"], "region": ["chest", "head and neck"]}
+
+
+def write_figures(folder):
+    """A disc makes it a CT, and a bright corner makes it axial. Nothing shows the region."""
+    folder.mkdir(parents=True)
+    rows = [["image", "caption", "split"]]
+    for number in range(160):
+        disc, corner, chest = (bool(number >> bit & 1) for bit in range(3))
+        draw(disc, corner, number).save(folder / f"{number}.png")
+        start = f"{'Axial' if corner else 'Coronal'} {'CT' if disc else 'MRI'} of the {'chest' if chest else 'brain'}"
+        rows.append([f"{number}.png", f"{start} showing a mass on the left.", "train" if number < 144 else "val"])
+    write_csv(folder / "manifest.csv", rows)
+
+
+def recipe(**training):
+    entries = tiny_recipe("swin_bart")
+    entries["model"]["config"] |= {"claims": True, "detail": "verified", "facets": FACETS, "facet_grid": 2}
+    entries["data"] = {"dataset": "manifest", "weight": 12}
+    entries["text"]["plain_wording"] = True
+    entries["training"] |= {"batch_size": 16, "schedule": "cosine", "warmup_steps": 20, "max_grad_norm": 1.0} | training
+    return entries
+
+
+@pytest.fixture(scope="module")
+def home(shared_folder):
+    def build(folder):
+        write_figures(folder / "data")
+        entries = recipe(epochs=4, learning_rate=6e-3, cache_features=True, fit_label_head=True)
+        entries["model"]["freeze_tower"] = True
+        train(Recipe.model_validate(entries), folder / "data", folder / "model")
+
+    return shared_folder("caption-claims", build)
+
+
+@pytest.fixture(scope="module")
+def pipe(home):
+    return radscribe.load_pipeline(home / "model")
+
+
+def test_it_says_what_it_can_see_and_leaves_out_the_rest(pipe):
+    results = [own[0] for own in pipe([draw(True, True, 900), draw(False, False, 901)], batch_size=2)]
+    assert [result["generated_text"] for result in results] == ["Axial CT.", "Coronal MRI."]
+    claims = results[0]["claims"]
+    assert claims["modality"]["probabilities"]["CT"] > 0.9 and claims["region"]["value"] is None
+    assert results[0]["verified"] and not results[0]["warnings"]
+    assert radscribe.explain(pipe, draw(True, True)).finding_maps.keys() == {"CT", "axial"}
+
+
+def test_the_full_caption_is_marked_as_unverified(pipe):
+    (result,) = pipe(draw(True, True, 900), detail="full")
+    assert "mass" in read_caption(result["generated_text"]).stated
+    assert (result["verified"], result["warnings"]) == (False, [UNVERIFIED])
+
+
+def test_it_follows_the_header_and_the_caller_and_warns_of_a_disagreement(pipe, home, tmp_path, capsys):
+    tags = {"Modality": "MR", "BodyPartExamined": "CHEST", "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    (tmp_path / "a.dcm").write_bytes(dicom(np.asarray(draw(True, True, 900)), **tags))
+    (result,) = pipe(tmp_path / "a.dcm")
+    assert result["generated_text"] == "Axial MRI of the chest."
+    assert result["warnings"] == ["The modality is given as MRI, but the image looks like CT."]
+    assert main(["generate", str(home / "model"), str(tmp_path / "a.dcm"), "--known", "modality=ct"]) == 0
+    assert "Axial CT of the chest." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("orientation", "plane"),
+    [
+        ([0, 1, 0, 0, 0, -1], "sagittal"),
+        ([1, 0, 0, 0, 0.1, -0.99], "coronal"),
+        ([1, 0, 0, 0, 0.7, -0.7], None),
+        ([1], None),
+    ],
+)
+def test_the_plane_follows_from_the_orientation(orientation, plane):
+    tags = {"Modality": "CT", "BodyPartExamined": "CHESTABDOMEN", "ImageOrientationPatient": orientation}
+    facets = read_image(dicom(np.asarray(draw(True, True)), **tags)).info["facets"]
+    assert facets == {"modality": "CT"} | ({"plane": plane} if plane else {})
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"known": {"modality": "PET"}}, "unknown modality 'PET'; this model has: CT, MRI"),
+        ({"known": {"colour": "red"}}, "unknown facet 'colour'"),
+        ({"detail": "some"}, "detail is 'verified' or 'full'"),
+        ({"indication": "cough"}, "not trained to read an indication"),
+    ],
+)
+def test_what_it_cannot_use_is_refused(pipe, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        pipe(draw(True, True), **options)
+
+
+def test_a_captioner_without_heads_writes_only_the_full_caption(trained):
+    pipe, image = radscribe.load_pipeline(trained["swin_bart"]), draw(True, True)
+    assert pipe(image, detail="full") == pipe(image) and "verified" not in pipe(image)[0]
+    with pytest.raises(ValueError, match="no heads"):
+        pipe(image, detail="verified")
+
+
+def test_with_a_tower_that_learns_the_heads_learn_in_the_loop(home, tmp_path):
+    entries = recipe(epochs=1, calibrate=True)
+    entries["data"]["weight"] = 6
+    train(Recipe.model_validate(entries), home / "data", tmp_path)
+    pipe = radscribe.load_pipeline(tmp_path)
+    claims = pipe(draw(True, False, 900))[0]["claims"]
+    assert [claims[facet]["value"] for facet in FACETS] == ["CT", "coronal", None]
+    assert torch.tensor(list(pipe.model.config.facet_scales.values())).ne(1).all()
