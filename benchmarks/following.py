@@ -1,52 +1,59 @@
 """How often a report follows a finding that is set or cleared: python benchmarks/following.py MODEL IU_XRAY_DIR
 
-Every validation study is written with each of the four common findings set, and cleared. The label head decides the
-others, and radscribe's labeller reads the text. "Flagged" is the studies in which the head had raised that finding.
+Every validation study is written with each finding set, and cleared. In three of four studies a finding that can have
+a side is set with one. The label head decides the other findings, and radscribe's labeller reads the text.
 """
 
 import argparse
 import json
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-import numpy as np
 import torch
 
 import radscribe
-from radscribe.training.extras.finding_edits import stated_in
-from radscribe.training.extras.rewards import finding_faults
+from radscribe.dataset_scripts import DataOptions
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.inference.feature_cache import cached_features, study_features
+from radscribe.inference.precision import choose_precision
 
-FINDINGS = ("Cardiomegaly", "Atelectasis", "Pleural Effusion", "Lung Opacity")
+GIVEN = (True, "left", "right", "bilateral")
 
 
 @torch.no_grad()
 def measure(model_name: str, folder: Path) -> dict[str, dict[str, float]]:
     pipeline = radscribe.load_pipeline(model_name, device="cpu")
-    model, processor = pipeline.model, pipeline.processor
-    texts: dict[tuple[str, bool], list[str]] = {(name, state): [] for name in FINDINGS for state in (True, False)}
-    flagged = []
-    for batch in radscribe.load_dataset("iu_xray", folder)["validation"].iter(32):
-        inputs = processor(images=[views[:2] for views in batch["images"]])
-        encoding = model.get_encoder()(**inputs)
-        flagged += encoding.finding_states.tolist()
-        features = {"region_features": encoding.region_features, "view_mask": inputs["view_mask"]}
-        for name, state in texts:
-            texts[name, state] += processor.batch_decode(model.generate(**features, findings={name: state}))
+    model, processor, images = pipeline.model, pipeline.processor, pipeline.processor.image_processor
+    views = [study.images[:2] for study in load_studies("iu_xray", folder, DataOptions(), ["validation"])[0]]
+    paths = [path for own in views for path in own]
+    features = cached_features(paths, model.encoder.tower, images, choose_precision("auto"), None)
+    inputs = processor.stack_studies([study_features(features, own, images).float() for own in views], "region_features")
+    names = [name for name in processor.get_vocabulary().tracked if name in model.config.finding_names]
 
-    shares = {}
-    for name in FINDINGS:
-        said, kept = (np.array([name in stated_in(text) for text in texts[name, state]]) for state in (True, False))
-        was_flagged = np.array(flagged)[:, model.config.finding_names.index(name)]
+    def claims(findings: Any) -> list[dict[str, tuple[str, str | None]]]:
+        read = map(processor.read_report, processor.batch_decode(model.generate(**inputs, findings=findings)))
+        return [{name: own.findings[name][:2] for name in names if name in own.stated} for own in read]
+
+    def others_stay(name: str, written: list[dict[str, Any]]) -> float:
+        return fmean(own | {name: None} == before | {name: None} for own, before in zip(written, unchanged, strict=True))
+
+    unchanged, shares = claims(None), {}
+    for name in names:
+        given = [GIVEN[number % 4] if name in model.config.sided_findings else True for number in range(len(views))]
+        with_it, without = claims([{name: own} for own in given]), claims({name: False})
+        pairs = zip((own.get(name, (None, None)) for own in with_it), given, strict=True)
         shares[name] = {
-            "set": said.mean(),
-            "cleared": 1 - kept.mean(),
-            "cleared_where_flagged": 1 - kept[was_flagged].mean(),
-            "set_and_contradicted": np.mean([finding_faults(text, {}) >= 1 for text in texts[name, True]]),
+            "set": fmean(state == "present" and wanted in (True, side) for (state, side), wanted in pairs),
+            "set_others_stay": others_stay(name, with_it),
+            "cleared": fmean(name not in own for own in without),
+            "cleared_others_stay": others_stay(name, without),
         }
-    return shares
+    return {name: {key: round(share, 4) for key, share in own.items()} for name, own in shares.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model_name", metavar="MODEL")
     parser.add_argument("folder", type=Path)
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=1))
+    print(json.dumps(measure(**vars(parser.parse_args()))))

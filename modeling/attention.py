@@ -53,6 +53,10 @@ class Attention(nn.Module):
             weights = (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1)
             mixed = F.dropout(weights, dropout) @ values
             weights = weights.unflatten(2, (-1, length)).transpose(1, 2).flatten(0, 1)
+        elif folded.is_cpu and folded.requires_grad and folded.dtype == torch.bfloat16:
+            with torch.autocast("cpu", enabled=False):  # a CPU's backward pass is over twice as fast in float32
+                whole = folded.float(), keys.float(), values.float()
+                mixed = F.scaled_dot_product_attention(*whole, attn_mask=mask, dropout_p=dropout).to(folded.dtype)
         else:
             mixed = F.scaled_dot_product_attention(folded, keys, values, attn_mask=mask, dropout_p=dropout)
         return self.out_proj(mixed.transpose(1, 2).reshape(rows, length, width)), weights

@@ -1,7 +1,7 @@
 """The captioner's settings. With no arguments they are the paper's architecture."""
 
 from dataclasses import field
-from typing import Literal
+from typing import Any, Literal
 
 from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig
@@ -24,6 +24,7 @@ class SwinBartConfig(RadscribeConfig):
         repeat_start_token: The decoder reads the first token twice. A pretrained BART needs that: it keeps its first
             two positions for special tokens, and cannot see a word in either.
         facets: With `claims`, what the heads tell of an image: for each facet, such as the plane, its values.
+        facet_order: The order of the heads, by default that of `facets`. It is stored, since saving sorts a dict's keys.
         facet_needs: A facet is claimed only if each of these earlier facets is claimed with one of these values.
         facet_thresholds: The probability from which a facet's likeliest value is claimed. The default is 0.7.
         facet_scales: Calibration: each facet's logits are multiplied by this.
@@ -53,6 +54,7 @@ class SwinBartConfig(RadscribeConfig):
     projection_dropout: float | int = 0.1
     repeat_start_token: bool = False
     facets: dict[str, list[str]] = field(default_factory=dict)
+    facet_order: list[str] = field(default_factory=list)
     facet_needs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     facet_thresholds: dict[str, float] = field(default_factory=dict)
     facet_scales: dict[str, float] = field(default_factory=dict)
@@ -67,6 +69,12 @@ class SwinBartConfig(RadscribeConfig):
     bos_token_id: int = 2
     eos_token_id: int = 3
     tie_word_embeddings: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if set(self.facet_order) != self.facets.keys():
+            self.facet_order = list(self.facets)
+        self.facets = {facet: self.facets[facet] for facet in self.facet_order}
+        super().__post_init__(**kwargs)
 
     @property
     def initializer_range(self) -> float:

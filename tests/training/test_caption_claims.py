@@ -12,7 +12,7 @@ from radscribe.processing.safety import UNVERIFIED
 from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
 
-FACETS = {"modality": ["CT", "MRI"], "plane": ["axial", "coronal"], "region": ["chest", "head and neck"]}
+FACETS = {"plane": ["axial", "coronal"], "modality": ["CT", "MRI"], "region": ["chest", "head and neck"]}
 
 
 def write_figures(folder):
@@ -119,5 +119,5 @@ def test_with_a_tower_that_learns_the_heads_learn_in_the_loop(home, tmp_path):
     train(Recipe.model_validate(entries), home / "data", tmp_path)
     pipe = radscribe.load_pipeline(tmp_path)
     claims = pipe(draw(True, False, 900))[0]["claims"]
-    assert [claims[facet]["value"] for facet in FACETS] == ["CT", "coronal", None]
+    assert [claims[facet]["value"] for facet in FACETS] == ["coronal", "CT", None]
     assert torch.tensor(list(pipe.model.config.facet_scales.values())).ne(1).all()
