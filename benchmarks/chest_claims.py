@@ -30,7 +30,10 @@ def scores(model: str, dataset: str, data_dir: Path, split: str, **running: Any)
         found |= {f"{view}_{name}": score for name, score in own["metrics"].items()}
     if coded := result["by_finding"].get("mesh"):
         areas = [area for name in SHARED_FINDINGS if (area := coded[name].get("auroc")) is not None]
-        found |= {"mesh_auroc_6": statistics.mean(areas), "findings_claimed": sum(own["claims"] > 0 for own in coded.values())}
+        found |= {
+            "mesh_auroc_6": statistics.mean(areas),
+            "findings_claimed": sum(own["claims"] > 0 for own in coded.values()),
+        }
     return {name: round(score, 4) for name, score in found.items() if score is not None}
 
 

@@ -28,7 +28,9 @@ def measure(model_name: str, folder: Path) -> dict[str, dict[str, float]]:
     views = [study.images[:2] for study in load_studies("iu_xray", folder, DataOptions(), ["validation"])[0]]
     paths = [path for own in views for path in own]
     features = cached_features(paths, model.encoder.tower, images, choose_precision("auto"), None)
-    inputs = processor.stack_studies([study_features(features, own, images).float() for own in views], "region_features")
+    inputs = processor.stack_studies(
+        [study_features(features, own, images).float() for own in views], "region_features"
+    )
     names = [name for name in processor.get_vocabulary().tracked if name in model.config.finding_names]
 
     def claims(findings: Any) -> list[dict[str, tuple[str, str | None]]]:
@@ -36,7 +38,9 @@ def measure(model_name: str, folder: Path) -> dict[str, dict[str, float]]:
         return [{name: own.findings[name][:2] for name in names if name in own.stated} for own in read]
 
     def others_stay(name: str, written: list[dict[str, Any]]) -> float:
-        return fmean(own | {name: None} == before | {name: None} for own, before in zip(written, unchanged, strict=True))
+        return fmean(
+            own | {name: None} == before | {name: None} for own, before in zip(written, unchanged, strict=True)
+        )
 
     unchanged, shares = claims(None), {}
     for name in names:

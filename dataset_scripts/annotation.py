@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .tables import read_text
+from .text_files import parse_nested, read_text
 
 _KEYS = {"train": "train", "validation": "val", "test": "test"}
 
@@ -12,7 +12,7 @@ _KEYS = {"train": "train", "validation": "val", "test": "test"}
 def read_annotation(annotation: Path) -> dict[str, list[dict[str, Any]]]:
     """Each split's entries. They have `id` and `report` as text, and usually `image_path`."""
     try:
-        lists = json.loads(read_text(annotation))
+        lists = parse_nested(json.loads, read_text(annotation), annotation)
         splits = {split: lists[key] for split, key in _KEYS.items()}
         for entries in splits.values():
             for entry in entries:

@@ -13,6 +13,7 @@ from radscribe.processing import ImageError, read_image
 from radscribe.processing.dicom_views import frontal_first, view_of
 
 from .archives import local_file
+from .manifest_rows import joined_text, target_roles
 from .options import DataOptions
 from .splits import SPLITS, overlaps
 from .study import Labels, Study
@@ -51,11 +52,7 @@ class Collection:
         return [study for rows in self.splits.values() for study in rows]
 
     def target_text(self, sections: Mapping[str, Any]) -> str:
-        names = ("findings", "impression") if self.options.target == "both" else (self.options.target or "findings",)
-        parts = [text for name in names if (text := sections.get(name))]
-        if len(parts) > 1 and parts[0][-1].isalnum():
-            parts[0] += "."
-        return " ".join(parts)
+        return joined_text(sections, target_roles({}, self.options.target))
 
     def add(self, split: str, study: Study) -> None:
         """Keep the study with the views that the options ask for, frontal first, or note why it is left out."""

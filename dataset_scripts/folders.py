@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", ".tif", ".tiff", ".bmp", ".webp")
+from radscribe.folders import user_path
+from radscribe.processing.image_reading import IMAGE_SUFFIXES
 
 _DEPTH = 5  # physionet.org/files/mimic-cxr-jpg/2.1.0/
 _NOT_ENTERED = re.compile(r"images|ecgen-radiology|p\d\d|patient\d+|\d+")  # thousands of entries, and no table
@@ -61,7 +62,7 @@ def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
 
 def beside(data_dir: Path, path: Path) -> Path:
     """A relative path may start from the working folder or from the data's."""
-    path = path.expanduser()
+    path = user_path(path)
     inside = (data_dir if data_dir.is_dir() else data_dir.parent) / path
     return inside if not path.exists() and inside.exists() else path
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from radscribe.folders import user_path
+
 from .arrow_rows import with_local_files
 from .chexpert import read_chexpert
 from .collection import Collection
@@ -71,7 +73,7 @@ def collect(
     if name not in LOADERS:
         raise ValueError(f"there is no loader for {name!r}; choose from: {', '.join(LOADERS)}")
     options.check_for(name)
-    folder = Path(data_dir).expanduser().absolute()
+    folder = user_path(data_dir).absolute()
     if not (folder.is_dir() or (name == "manifest" and folder.is_file())):
         raise FileNotFoundError(f"{data_dir}: no such folder")
     collection = Collection(folder, options, SPLITS if options.disjoint else splits)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from radscribe.processing.dicom_views import position_named, read_header
+from radscribe.processing.dicom_headers import read_header
+from radscribe.processing.dicom_views import position_named
 
 from .annotation import read_annotation
 from .collection import Collection

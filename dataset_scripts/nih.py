@@ -11,7 +11,8 @@ from .collection import Collection
 from .folders import Download, by_stem, images_below, stem
 from .splits import seeded_split
 from .study import Labels, Study, View
-from .tables import column_key, read_table, read_text, rows_by_id
+from .tables import column_key, read_table, rows_by_id
+from .text_files import read_text
 
 # For each of radscribe's findings, the labels of NIH that count as it. Any other finding is unknown.
 NIH_LABELS = {

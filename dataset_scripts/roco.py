@@ -15,7 +15,8 @@ from .folders import Download, by_stem, images_below, stem
 from .modality import modality_of_concepts
 from .splits import SPELLINGS
 from .study import Study, View
-from .tables import iterate_table, read_text
+from .tables import iterate_table
+from .text_files import read_text
 
 _SPLIT = "|".join(SPELLINGS)
 

@@ -1,21 +1,23 @@
-"""The one reader for tables: CSV, TSV or JSON Lines, as spreadsheets and editors save them."""
+"""The one reader for tables: CSV, TSV, JSON Lines or a workbook, as spreadsheets and editors save them."""
 
-import codecs
 import csv
 import functools
-import gzip
 import itertools
-import json
 import re
-import zlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .text_files import MOST_CHARACTERS, decode, parse_json, read_bytes
+from .workbooks import read_sheets
+
 Required = Sequence[str | tuple[str, ...]]  # a tuple holds names for one column, of which any will do
 
+Records = Iterator[tuple[str, list[str]]]
+
 _HEADER_SEARCH_ROWS = 20
+_SHOWN_COLUMNS, _SHOWN_CHARACTERS = 30, 40
 _MARKDOWN_FENCE = re.compile(r"\A```\w*$|^```\s*\Z", re.MULTILINE)
 
 
@@ -29,6 +31,7 @@ class Row:
 
     place: str
     cells: dict[str, Any]
+    problem: str | None = None
 
     def __getitem__(self, column: str) -> Any:
         return self.cells[column_key(column)]
@@ -57,36 +60,13 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def read_text(path: Path) -> str:
-    """A text file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with its line ends as `\\n`."""
-    try:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path}: damaged or incomplete ({error})") from error
-    except OSError as error:
-        raise OSError(f"{path}: {error.strerror}") from error
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ValueError(f"{path}: a workbook or an archive, not a text file; save the table as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return re.sub(r"\r\n?", "\n", data.decode(encoding)).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise ValueError(f"{path}: not a text file in UTF-8, UTF-16 or Windows-1252")
+def read_table(path: Path, required: Required, keep_bad_rows: bool = False) -> Table:
+    """Read a table that has the `required` columns. Title rows above the header and empty rows are passed over.
 
-
-def read_table(path: Path, required: Required) -> Table:
-    """Read a table that has the `required` columns. Title rows above the header and empty rows are passed over."""
-    columns, rows = open_table(path, required)
-    return Table(columns, list(rows))
+    A row that is past a limit is an error. With `keep_bad_rows` it has its `problem`, so that the others can go on.
+    """
+    columns, rows = _open(path, required)
+    return Table(columns, list(rows if keep_bad_rows else _checked(rows)))
 
 
 def iterate_table(path: Path, required: Required) -> Iterator[Row]:
@@ -96,31 +76,65 @@ def iterate_table(path: Path, required: Required) -> Iterator[Row]:
 
 def open_table(path: Path, required: Required) -> tuple[list[str], Iterator[Row]]:
     """The names of the columns, and the rows."""
-    text = read_text(path)
-    if text.startswith("```"):
+    columns, rows = _open(path, required)
+    return columns, _checked(rows)
+
+
+def _checked(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if row.problem:
+            raise ValueError(row.problem)
+        yield row
+
+
+def _open(path: Path, required: Required) -> tuple[list[str], Iterator[Row]]:
+    choices, data = [(names,) if isinstance(names, str) else names for names in required], read_bytes(path)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(f"{path}: an .xls workbook, or one with a password; save the table as CSV or .xlsx")
+    if data.startswith(b"PK\x03\x04"):
+        return _under_header(path, [functools.partial(_sheet, own) for own in read_sheets(path, data)], choices)
+    if (text := decode(data, path)).startswith("```"):
         text = _MARKDOWN_FENCE.sub("", text)
     if not text.strip():
         raise ValueError(f"{path}: the file is empty")
-    choices = [(names,) if isinstance(names, str) else names for names in required]
-    if re.match(r"\s*(\[\s*)?\{", text):
+    if re.match(r"\s*(\[\s*)*\{|\s*\[\s*\[", text):
         return _read_json(path, text, choices)
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))  # our own limit spares the other rows
+    return _under_header(path, [functools.partial(_records, path, text, delimiter) for delimiter in ",;\t|"], choices)
 
-    for delimiter in ",;\t|":
-        opening = itertools.islice(_records(path, text, delimiter, strict=False), _HEADER_SEARCH_ROWS)
-        for index, (place, header) in enumerate(opening):
+
+def _under_header(
+    path: Path, readings: Sequence[Callable[[bool], Records]], choices: Sequence[tuple[str, ...]]
+) -> tuple[list[str], Iterator[Row]]:
+    """The rows of the first reading that has the header. A reading is a sheet, or the text with one separator."""
+    tried = [list[str]()]
+    for read in readings:
+        for index, (place, header) in enumerate(itertools.islice(read(False), _HEADER_SEARCH_ROWS)):
             if not _missing(choices, set(map(column_key, header))):
-                records = _records(path, text, delimiter, strict=True)  # or an open quote would swallow later rows
+                records = itertools.islice(read(True), index + 1, None)  # or an open quote would swallow later rows
                 wanted = {column_key(name) for names in choices for name in names}
-                rows = _read_records(place, header, itertools.islice(records, index + 1, None), wanted)
-                return [name for name in header if name], rows
-    raise MissingColumnError(f"{path}: no header row with the columns {', '.join(names[0] for names in choices)}")
+                return [name for name in header if name], _read_records(place, header, records, wanted)
+            tried.append([name for name in header if name])
+    likeliest = max(tried, key=lambda names: (-len(_missing(choices, set(map(column_key, names)))), min(len(names), 2)))
+    wanted_names = ", ".join(names[0] for names in choices)
+    raise MissingColumnError(f"{path}: no header row with the columns {wanted_names}; {_found(likeliest)}")
+
+
+def _found(names: Sequence[str]) -> str:
+    shown = [" ".join(name.split())[:_SHOWN_CHARACTERS] for name in names[:_SHOWN_COLUMNS]]
+    return f"it has {', '.join(shown) or 'no columns'}{', ...' * (len(names) > len(shown))}"
 
 
 def _missing(choices: Sequence[tuple[str, ...]], keys: Container[str]) -> list[str]:
     return [names[0] for names in choices if not any(column_key(name) in keys for name in names)]
 
 
-def _records(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[str, list[str]]]:
+def _sheet(records: list[tuple[str, list[str]]], strict: bool) -> Records:
+    width = max((len(cells) for _, cells in records), default=0)  # a sheet does not store a row's last empty cells
+    return ((place, cells + [""] * (width - len(cells))) for place, cells in records)
+
+
+def _records(path: Path, text: str, delimiter: str, strict: bool) -> Records:
     lines = (line[0] for line in re.finditer(r".*\n|.+", text))
     reader, name = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), str(path)
     try:
@@ -131,9 +145,7 @@ def _records(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tu
         raise ValueError(f"{path}, line {reader.line_num}: {error}; check the quote marks up to here") from error
 
 
-def _read_records(
-    header_place: str, header: list[str], records: Iterator[tuple[str, list[str]]], wanted: set[str]
-) -> Iterator[Row]:
+def _read_records(header_place: str, header: list[str], records: Records, wanted: set[str]) -> Iterator[Row]:
     keys = list(map(column_key, header))
     if repeated := [name for name, key in zip(header, keys, strict=True) if key and keys.count(key) > 1]:
         raise ValueError(f"{header_place}: the column {repeated[0]!r} appears twice")
@@ -146,33 +158,45 @@ def _read_records(
             raise ValueError(f"{place}: the row ends before the column {min(cut_off)!r}")
         if cells != header:  # joined files repeat it
             cells += [""] * (len(keys) - len(cells))
-            yield Row(place, {key: cell for key, cell in zip(keys, cells, strict=False) if key})
+            yield _row(place, {key: cell for key, cell in zip(keys, cells, strict=False) if key})
+
+
+def _row(place: str, cells: dict[str, Any]) -> Row:
+    if long := [key for key, cell in cells.items() if isinstance(cell, str) and len(cell) > MOST_CHARACTERS]:
+        problem = f"{place}: its {long[0]} has {len(cells[long[0]]):,} characters, and the limit is {MOST_CHARACTERS:,}"
+        return Row(place, cells | dict.fromkeys(long, ""), problem)
+    return Row(place, cells)
 
 
 def _read_json(path: Path, text: str, choices: Sequence[tuple[str, ...]]) -> tuple[list[str], Iterator[Row]]:
     """JSON Lines, or one list of records."""
     if text.lstrip().startswith("["):
-        entries = enumerate(_parse_json(str(path), text), start=1)
-        records = [(f"{path}, entry {number}", record) for number, record in entries]
+        records = [(f"{path}, entry {number}", own) for number, own in enumerate(parse_json(text, path), start=1)]
     else:
         lines = [(f"{path}, line {number}", line) for number, line in enumerate(text.split("\n"), start=1)]
-        records = [(place, _parse_json(place, line)) for place, line in lines if line.strip()]
+        records = [(place, _parse_line(place, line)) for place, line in lines if line.strip()]
     columns: dict[str, str] = {}
     rows = []
     for place, record in records:
-        cells = {column_key(name): value for name, value in record.items()} if isinstance(record, dict) else {}
-        if missing := _missing(choices, cells):
-            raise MissingColumnError(f"{place}: no {missing[0]!r}")
-        columns |= {column_key(name): name for name in record}
-        rows.append(Row(place, cells))
+        if isinstance(record, Row):
+            rows.append(record)
+            continue
+        names = list(record) if isinstance(record, dict) else []
+        if missing := _missing(choices, set(map(column_key, names))):
+            raise MissingColumnError(f"{place}: no {missing[0]!r}; {_found(names)}")
+        columns |= {column_key(name): name for name in names}
+        rows.append(_row(place, {column_key(name): record[name] for name in names}))
     return list(columns.values()), iter(rows)
 
 
-def _parse_json(place: str, text: str) -> Any:
+def _parse_line(place: str, line: str) -> Any:
+    """A line that is past the limit on nesting becomes a row with that problem."""
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{place}: not JSON Lines ({error.msg})") from error
+        return parse_json(line, place)
+    except ValueError as error:
+        if error.__cause__ is None:
+            return Row(place, {}, str(error))
+        raise ValueError(str(error).replace("not valid JSON", "not JSON Lines")) from error
 
 
 def rows_by_id(table: Table, column: str = "id") -> dict[str, Row]:

@@ -97,7 +97,7 @@ class ADCNetConfig(RadscribeConfig):
     plain_threshold: float | int = 0.5
     doubt_threshold: float | int = 0.15
     sided_findings: list[str] = field(default_factory=list)
-    side_thresholds: list[float] = field(default_factory=lambda: [0.55, 0.75])
+    side_thresholds: list[float] = field(default_factory=lambda: [0.53, 0.75])
     finding_frequencies: list[float] | None = None
     uncertain_policy: Literal["present", "absent", "ignore"] = "present"
     label_source: Literal["labels", "predicted", "mix"] = "labels"

@@ -24,7 +24,7 @@ class SwinBartConfig(RadscribeConfig):
         repeat_start_token: The decoder reads the first token twice. A pretrained BART needs that: it keeps its first
             two positions for special tokens, and cannot see a word in either.
         facets: With `claims`, what the heads tell of an image: for each facet, such as the plane, its values.
-        facet_order: The order of the heads, by default that of `facets`. It is stored, since saving sorts a dict's keys.
+        facet_order: The order of the heads, by default that of `facets`. Saving would sort a dict's keys.
         facet_needs: A facet is claimed only if each of these earlier facets is claimed with one of these values.
         facet_thresholds: The probability from which a facet's likeliest value is claimed. The default is 0.7.
         facet_scales: Calibration: each facet's logits are multiplied by this.

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel
+from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.utils import ModelOutput, cached_file, can_return_tuple, logging
 
 from .configuration_radscribe import RadscribeConfig
@@ -232,9 +232,12 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         if (missing := sorted(info["missing_keys"])) and not kwargs.get("ignore_mismatched_sizes"):
             raise OSError(f"{pretrained_model_name_or_path}: {len(missing)} weights are missing, such as {missing[0]}")
         model.encoder.tower.set_trainable(not model.config.freeze_tower)  # loading has made every parameter trainable
-        if pretrained_model_name_or_path is not None and model.config.has_familiarity:
+        if (source := pretrained_model_name_or_path) is not None:
             where = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
-            model.familiarity = Familiarity.load(cached_file(pretrained_model_name_or_path, FAMILIARITY_FILE, **where))
+            if cached_file(source, "generation_config.json", **where, _raise_exceptions_for_missing_entries=False):
+                GenerationConfig.from_pretrained(source, **where)  # the base class passes over one that is damaged
+            if model.config.has_familiarity:
+                model.familiarity = Familiarity.load(cached_file(source, FAMILIARITY_FILE, **where))
         return (model, info) if wants_info else model
 
     def save_pretrained(

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .dicom_values import numbers_of, text_of
+
 FACETS_KEY = "facets"  # in a read image's `info`
 
 _MODALITIES = {
@@ -40,9 +42,9 @@ _LEAST_ALIGNMENT = 0.85  # the cosine of about 30 degrees; a slice that is tilte
 def stated_facets(header: Any) -> dict[str, str]:
     """Only the words above come out, never a tag's own text."""
     facets = {}
-    if modality := _MODALITIES.get(str(header.get("Modality")).upper()):
+    if modality := _MODALITIES.get(text_of(header, "Modality").upper()):
         facets["modality"] = modality
-    part = str(header.get("BodyPartExamined")).upper()
+    part = text_of(header, "BodyPartExamined").upper()
     facets |= next((own for pattern, own in _BODY_PARTS.items() if re.fullmatch(pattern, part)), {})
     if modality in ("CT", "MRI") and (plane := _plane(header)):
         facets["plane"] = plane
@@ -50,8 +52,7 @@ def stated_facets(header: Any) -> dict[str, str]:
 
 
 def _plane(header: Any) -> str | None:
-    try:
-        normal = np.abs(np.cross(*np.array(header.get("ImageOrientationPatient"), float).reshape(2, 3)))
-    except (TypeError, ValueError):  # it is missing, or is not six numbers
+    if len(cosines := numbers_of(header, "ImageOrientationPatient")) != 6:
         return None
+    normal = np.abs(np.cross(cosines[:3], cosines[3:]))
     return _PLANES[normal.argmax()] if normal.max() >= _LEAST_ALIGNMENT else None

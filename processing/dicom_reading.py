@@ -5,7 +5,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .dicom_facets import FACETS_KEY, stated_facets
-from .pixel_ranges import check_size, from_unsigned, stretch
+from .dicom_grey import grey_levels, stored_values
+from .dicom_values import frame_settings, numbers_of, text_of
+from .dicom_views import position_of
+from .pixel_ranges import check_size, from_unsigned
 
 try:
     import pydicom
@@ -15,9 +18,11 @@ try:
 except ImportError:  # a published model reads PNG and JPEG without it
     _HAS_PYDICOM = False
 
-TAGS_KEY = "dicom"  # in a read image's `info`
+TAGS_KEY, POSITION_KEY, NOTES_KEY = "dicom", "position", "notes"  # in a read image's `info`
 
 _KEPT_TAGS = ("Modality", "BodyPartExamined")
+_SHAPE_TAGS = ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
+_MOST_STRETCH = 10
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 
@@ -39,15 +44,17 @@ def open_dicom(file: BinaryIO, stop_before_pixels: bool = False) -> Any:
     return dataset
 
 
-def read_dicom(file: BinaryIO) -> tuple[np.ndarray, dict[str, dict[str, str]]]:
-    """The pixels, and for the image's `info` what the header says of its kind."""
-    header = open_dicom(file, stop_before_pixels=True)
-    tags = {keyword: str(header.get(keyword)).upper() for keyword in _KEPT_TAGS if header.get(keyword)}
-    return _pixels(file, header), {TAGS_KEY: tags, FACETS_KEY: stated_facets(header)}
+def read_dicom(file: BinaryIO) -> tuple[np.ndarray, float, dict[str, Any]]:
+    """The pixels, a pixel's height over its width, and for the image's `info` what the header says of it."""
+    header, notes = open_dicom(file, stop_before_pixels=True), list[str]()
+    tags = {keyword: text.upper() for keyword in _KEPT_TAGS if (text := text_of(header, keyword))}
+    pixels, frame = _pixels(file, header, notes)
+    facts = {TAGS_KEY: tags, FACETS_KEY: stated_facets(header), POSITION_KEY: position_of(header), NOTES_KEY: notes}
+    return pixels, _pixel_shape(header, frame, notes), facts
 
 
-def _pixels(file: BinaryIO, header: Any) -> np.ndarray:
-    """Values from 0 to 1, (H, W) or (H, W, 3), bone bright. Of several frames, the middle one."""
+def _pixels(file: BinaryIO, header: Any, notes: list[str]) -> tuple[np.ndarray, int]:
+    """Values from 0 to 1, (H, W) or (H, W, 3), bone bright, and their frame. Of several, that is the middle one."""
     check_size(header.get("Columns") or 0, header.get("Rows") or 0)
     dataset = open_dicom(file)
     if not any(dataset.get(tag) for tag in _PIXEL_TAGS):
@@ -55,22 +62,29 @@ def _pixels(file: BinaryIO, header: Any) -> np.ndarray:
     if not isinstance(frames := dataset.get("NumberOfFrames") or 1, int):
         raise ValueError("its Number of Frames is not a number")
     frame = frames // 2
-    stored = _decode(dataset, frame)
+    is_grey = str(dataset.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    syntax = dataset.file_meta.TransferSyntaxUID
+    # Any other compression stores just the bits that count.
+    has_spare_bits = (
+        is_grey
+        and "PixelData" in dataset
+        and (syntax in pydicom.uid.UncompressedTransferSyntaxes or syntax == pydicom.uid.RLELossless)
+    )
+    stored = _decode(dataset, frame, **({"correct_unused_bits": False} if has_spare_bits else {}))
 
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = dicom_pixels.apply_color_lut(stored, dataset)[..., :3]
-        return colours / (255 if colours.max() <= 255 else 65535)
+        return colours / (255 if colours.max() <= 255 else 65535), frame
     if stored.ndim == 3:  # pydicom has turned YBR into RGB
-        return from_unsigned(stored)
-    shown = _grey_levels(stored, dataset, frame)
-    is_inverse = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    return 1 - shown if is_inverse else shown
+        return from_unsigned(stored), frame
+    stored = stored_values(stored, dataset, notes) if has_spare_bits else stored
+    return grey_levels(stored, dataset, frame, notes), frame
 
 
-def _decode(dataset: Any, frame: int) -> np.ndarray:
+def _decode(dataset: Any, frame: int, **options: bool) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        return dicom_pixels.pixel_array(dataset, index=frame)
+        return dicom_pixels.pixel_array(dataset, index=frame, **options)
     except NotImplementedError as error:
         raise ValueError(f"there is no decoder for {syntax.name}") from error
     except RuntimeError as error:
@@ -80,47 +94,12 @@ def _decode(dataset: Any, frame: int) -> np.ndarray:
         raise ValueError(f"cannot decode {syntax.name}: {cause}") from error
 
 
-def _frame_settings(dataset: Any, frame: int, group: str) -> Any:
-    """Files of the enhanced kinds keep their rescale and window per frame, or in a group that all frames share."""
-    own = list(dataset.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
-    for groups in (*own, *(dataset.get("SharedFunctionalGroupsSequence") or [])):
-        if groups.get(group):
-            return groups.get(group)[0]
-    return dataset
-
-
-def _grey_levels(stored: np.ndarray, dataset: Any, frame: int) -> np.ndarray:
-    """Rescale, then the first VOI table or window."""
-    rescale = _frame_settings(dataset, frame, "PixelValueTransformationSequence")
-    if rescale.get("ModalityLUTSequence"):
-        values = dicom_pixels.apply_modality_lut(stored, rescale).astype(np.float32)
-    else:
-        slope, intercept = _first(rescale.get("RescaleSlope")) or 1, _first(rescale.get("RescaleIntercept")) or 0
-        values = stored.astype(np.float32) * slope + intercept
-    if dataset.get("VOILUTSequence"):
-        shown = dicom_pixels.apply_voi(np.rint(values).astype(np.int64), dataset)
-        return shown / max(2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1, shown.max())
-
-    window = _frame_settings(dataset, frame, "FrameVOILUTSequence")
-    centre, width = _first(window.get("WindowCenter")), _first(window.get("WindowWidth"))
-    if centre is not None and width is not None and width > 0:
-        function = window.get("VOILUTFunction")
-        if function == "SIGMOID":
-            return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
-        if function != "LINEAR_EXACT" and width > 1:
-            centre, width = centre - 0.5, width - 1
-        return np.clip((values - centre) / width + 0.5, 0, 1)
-
-    padding = dataset.get("PixelPaddingValue")
-    if stored.dtype.kind == "u" and not padding and np.array_equal(values, stored):
-        if stored.dtype == np.uint8:
-            return values / (2**dataset.BitsStored - 1)
-        if stored.max() > 127:
-            return from_unsigned(stored)  # as in a PNG file with the same values
-    return stretch(values, stored != padding if isinstance(padding, int) else None)
-
-
-def _first(value: Any) -> float | None:
-    if isinstance(value, pydicom.multival.MultiValue):
-        value = value[0] if value else None
-    return None if value in (None, "") else float(value)
+def _pixel_shape(dataset: Any, frame: int, notes: list[str]) -> float:
+    """A pixel's height over its width, from the first tag that gives a believable one."""
+    measures = frame_settings(dataset, frame, "PixelMeasuresSequence")
+    for source, keyword in ((measures, "PixelSpacing"), *((dataset, keyword) for keyword in _SHAPE_TAGS)):
+        if len(sides := numbers_of(source, keyword)) == 2:
+            if all(side > 0 for side in sides) and 1 / _MOST_STRETCH <= sides[0] / sides[1] <= _MOST_STRETCH:
+                return sides[0] / sides[1]
+            notes.append(f"its {keyword} cannot be right, so it was ignored")
+    return 1.0

@@ -2,11 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from .dicom_reading import is_dicom, open_dicom
 
 _POSITIONS = {
     "lateral": r"l[lr]?|rl|.*\blat(eral)?\b.*|swimmers",
@@ -36,33 +32,7 @@ def frontal_first(positions: Sequence[str]) -> list[int]:
     return [*order[:1], *laterals, *(index for index in order[1:] if index not in laterals)]
 
 
-@dataclass(frozen=True)
-class Header:
-    """`study` can identify a patient: it serves to group files, and must reach no output."""
-
-    study: bytes
-    position: str
-    number: int
-    has_pixels: bool
-
-
-def read_header(path: Path) -> Header | None:
-    """`None` for a file that is not DICOM or is damaged. `read_image` says what is wrong with it."""
-    try:
-        with path.open("rb") as file:
-            if not is_dicom(file.read(132)):
-                return None
-            dataset = open_dicom(file, stop_before_pixels=True)
-        # The raw bytes, since pydicom would print an irregular identifier in a warning.
-        study = dataset.get_item("StudyInstanceUID")
-        return Header(
-            study.value or b"" if study else b"", _position(dataset), _number(dataset), has_pixels="Rows" in dataset
-        )
-    except Exception:  # pydicom raises many types on damaged files
-        return None
-
-
-def _position(dataset: Any) -> str:
+def position_of(dataset: Any) -> str:
     coded = [code.get("CodeMeaning") for code in dataset.get("ViewCodeSequence") or []]
     for name in (dataset.get("ViewPosition"), *coded):
         if (position := position_named(str(name or ""))) != "unknown":
@@ -70,10 +40,3 @@ def _position(dataset: Any) -> str:
     # The direction in which the rows run: across the body in a frontal view, through it in a lateral one.
     direction = str((dataset.get("PatientOrientation") or [""])[0])[:1]
     return {"L": "frontal", "R": "frontal", "A": "lateral", "P": "lateral"}.get(direction, "unknown")
-
-
-def _number(dataset: Any) -> int:
-    try:
-        return int(dataset.get("InstanceNumber") or 0)
-    except (TypeError, ValueError):
-        return 0

@@ -1,6 +1,7 @@
 """The one image reader, for training and for inference."""
 
 import io
+import logging
 import os
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Union
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from .dicom_reading import is_dicom, read_dicom
+from .dicom_reading import NOTES_KEY, is_dicom, read_dicom
 from .pixel_ranges import MAX_PIXELS, check_size, from_unsigned, stretch
 
 if TYPE_CHECKING:
@@ -21,8 +22,14 @@ ImageSource = Union[str, os.PathLike[str], bytes, Image.Image, np.ndarray, "Tens
 
 EXACT_SIZE_KEY = "exact_size"  # in `info`: a reduced JPEG's last row and column are only partly image
 
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", ".tif", ".tiff", ".bmp", ".webp")
+
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_PHOTOMETRIC = 262
+_PNG_SIGNATURE, _PNG_REMARKS = b"\x89PNG\r\n\x1a\n", (b"iCCP", b"zTXt", b"iTXt", b"tEXt")
+_LEAST_STRETCH = 1.01
+
+logger = logging.getLogger(__name__)
 
 
 class ImageError(ValueError):
@@ -37,9 +44,12 @@ def read_image(source: ImageSource) -> Image.Image:
             torch tensor of unsigned integers or of floats from 0 to 1, shaped (H, W), (H, W, C) or (C, H, W).
 
     Raises:
-        ImageError: If it is missing, damaged, not an image, blank, or over 125 megapixels.
+        ImageError: If it is missing, damaged, not an image, blank, or past a limit on its size or proportions.
     """
-    return read_reduced(source, None)
+    image = read_reduced(source, None)
+    for note in () if isinstance(source, Image.Image) else image.info.get(NOTES_KEY, ()):
+        logger.warning("%s: %s", _name(source), note)
+    return image
 
 
 def read_reduced(source: ImageSource, least_side: int | None) -> Image.Image:
@@ -90,9 +100,34 @@ def _from_file(file: BinaryIO, least_side: int | None) -> Image.Image:
     if not header:
         raise ValueError("the file is empty")
     if is_dicom(header):
-        pixels, facts = read_dicom(file)
-        (shown := _from_array(pixels)).info.update(facts)
+        pixels, shape, facts = read_dicom(file)
+        (shown := _with_square_pixels(_from_array(pixels), shape)).info.update(facts)
         return shown
+    try:
+        return _from_picture(file, least_side)
+    except ValueError as error:  # Pillow refuses a PNG file whose colour profile or remarks are large
+        if not (header.startswith(_PNG_SIGNATURE) and "too " in str(error).lower()):
+            raise
+        return _from_picture(_without_remarks(file), least_side)
+
+
+def _with_square_pixels(image: Image.Image, shape: float) -> Image.Image:
+    if max(shape, 1 / shape) < _LEAST_STRETCH:
+        return image
+    check_size(*(size := (round(image.width * max(1 / shape, 1)), round(image.height * max(shape, 1)))))
+    return image.resize(size, Image.Resampling.BICUBIC)
+
+
+def _without_remarks(file: BinaryIO) -> BinaryIO:
+    kept = [_PNG_SIGNATURE]
+    file.seek(len(_PNG_SIGNATURE))
+    while start := file.read(8):  # a chunk's length and type; its content and checksum follow
+        rest = file.read(int.from_bytes(start[:4]) + 4)
+        kept += [] if start[4:] in _PNG_REMARKS else [start, rest]
+    return io.BytesIO(b"".join(kept))
+
+
+def _from_picture(file: BinaryIO, least_side: int | None) -> Image.Image:
     image = _open(file)
     check_size(*image.size)
     if least_side and (reduced := image.draft(None, (least_side, least_side))):

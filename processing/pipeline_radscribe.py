@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from transformers.utils import logging
 
 from .confidence import token_surprises
 from .dicom_facets import FACETS_KEY
-from .dicom_reading import TAGS_KEY
+from .dicom_reading import NOTES_KEY, POSITION_KEY, TAGS_KEY
 from .read_ahead import read_ahead, reading_threads
-from .safety import foreign_tags, image_warnings
+from .safety import NO_FRONTAL, foreign_tags, image_warnings
+from .study_files import is_collection, select_studies
 from .study_results import Reading, build_result
 
 _ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
@@ -35,6 +37,8 @@ class StudyPixels:
     tags: list[dict[str, str]]
     facets: dict[str, str] = field(default_factory=dict)
     indication: str = ""
+    notes: list[list[str]] = field(default_factory=list)
+    is_lateral: bool = False
 
 
 class RadiologyReportPipeline(Pipeline):
@@ -43,6 +47,7 @@ class RadiologyReportPipeline(Pipeline):
     ```python
     pipe("frontal.dcm")  # [{"generated_text": ..., "findings": {name: probability}, "warnings": [...], ...}]
     pipe([["frontal.dcm", "lateral.png"], "other.png"], batch_size=8)  # one such list for each study
+    pipe("export/")  # the same for the studies of a folder or a DICOMDIR, each with its "files"
     pipe("frontal.dcm", findings={"Cardiomegaly": True}, num_beams=5)
     ```
 
@@ -67,11 +72,27 @@ class RadiologyReportPipeline(Pipeline):
     def __call__(self, inputs: Any, *, batch_size: int | None = None, **kwargs: Any) -> Any:
         """A result for one image, a list for a list of studies, and an iterator for an iterator or a data set."""
         options, size = self.default_options | _forward_options(**kwargs), batch_size or self.default_batch_size
+        if isinstance(inputs, str | os.PathLike) and is_collection(Path(inputs)):
+            studies = [list(map(str, files)) for files in self.find_studies(Path(inputs))]
+            results = zip(self._run(studies, size, options), studies, strict=True)
+            return [[result | {"files": files} for result in own] for own, files in results]
         if isinstance(inputs, list | tuple):
             return list(self._run(inputs, size, options))
         if isinstance(inputs, _ONE_STUDY) or not isinstance(inputs, Iterable | torch.utils.data.Dataset):
             return next(self._run([inputs], size, options))
         return self._run(inputs, size, options)  # type: ignore[arg-type]
+
+    @property
+    def meant_for(self) -> Mapping[str, Any]:
+        """For DICOM keywords, the values of the images that the model is for. Empty if it is for any image."""
+        designed, familiarity = self.model.config.capabilities.meant_for, self.model.familiarity
+        return familiarity.tags if designed and familiarity else designed
+
+    def find_studies(self, path: Path) -> list[list[Path]]:
+        selection = select_studies(path, self.meant_for, self.model.config.capabilities.several_views)
+        for line in selection.account():
+            logger.warning("%s", line)
+        return selection.studies
 
     def _run(self, studies: Iterable[Any], size: int, options: dict[str, Any]) -> Iterator[Result]:
         # The base class batches by padding single studies' tensors, which cannot mix numbers of views.
@@ -103,7 +124,13 @@ class RadiologyReportPipeline(Pipeline):
         views = list(map(images.read, sources))
         pixels = images.standardize(torch.stack(list(map(images.fit, views))))
         tags = [view.info.get(TAGS_KEY, {}) for view in views]
-        return StudyPixels(pixels, tags, views[0].info.get(FACETS_KEY, {}), row.get("indication") or "")
+        notes, listed = [view.info.get(NOTES_KEY, []) for view in views], row.get("views") or [None] * len(views)
+        is_lateral = all(
+            "lateral" in (own, view.info.get(POSITION_KEY)) for own, view in zip(listed, views, strict=False)
+        )
+        return StudyPixels(
+            pixels, tags, views[0].info.get(FACETS_KEY, {}), row.get("indication") or "", notes, is_lateral
+        )
 
     def preprocess(self, studies: list[Any]) -> dict[str, Any]:
         read = [study if isinstance(study, StudyPixels) else self.read_study(study) for study in studies]
@@ -121,7 +148,11 @@ class RadiologyReportPipeline(Pipeline):
         readings = [self.reading(encoding, study) for study in range(len(studies))]
         if safety:
             pixels = inputs["pixel_values"] if mask is None else inputs["pixel_values"][mask]
-            self._check_images(readings, [study.tags for study in studies], features, pixels)
+            self._check_images(readings, studies, features, pixels)
+            for place, study in enumerate(studies if mask is not None else ()):
+                sees_none = encoding.finding_maps is not None and not encoding.finding_maps[place].any()
+                if (study.is_lateral or sees_none) and not readings[place].refused:
+                    readings[place].warnings = [*(readings[place].warnings or ()), NO_FRONTAL]
         surprises = token_surprises(self.model, encoding, sequences) if return_confidence else None
         return {
             "sequences": sequences.unflatten(0, (len(studies), -1)),
@@ -175,16 +206,20 @@ class RadiologyReportPipeline(Pipeline):
         )
 
     def _check_images(
-        self, readings: list[Reading], tags: list[list[dict[str, str]]], features: torch.Tensor, pixels: torch.Tensor
+        self, readings: list[Reading], studies: list[StudyPixels], features: torch.Tensor, pixels: torch.Tensor
     ) -> None:
         unlike = inverted = [False] * len(features)
         if (familiarity := self.model.familiarity) is not None:
             unlike, inverted = familiarity.judge(features, familiarity.thumbnails(pixels))
-        meant_for, ends = familiarity.tags if familiarity else {}, itertools.accumulate(map(len, tags), initial=0)
-        for reading, own, (start, end) in zip(readings, tags, itertools.pairwise(ends), strict=True):
-            reading.warnings = list(image_warnings(unlike[start:end], inverted[start:end], own, meant_for))
+        meant_for, ends = (
+            familiarity.tags if familiarity else {},
+            itertools.accumulate((len(s.tags) for s in studies), initial=0),
+        )
+        for reading, study, (start, end) in zip(readings, studies, itertools.pairwise(ends), strict=True):
+            own = study.tags
+            reading.warnings = list(image_warnings(unlike[start:end], inverted[start:end], own, meant_for, study.notes))
             # A body part is often entered wrongly, so only the modality is ground for a refusal.
-            is_foreign = any(unlike[start:end]) or any("Modality" in foreign_tags(view, meant_for) for view in own)
+            is_foreign = any(unlike[start:end]) or any("Modality" in foreign_tags(tags, self.meant_for) for tags in own)
             reading.refused = self.model.config.refuse_unfamiliar and is_foreign
 
     def postprocess(self, outputs: dict[str, Any]) -> list[Result]:

@@ -3,11 +3,14 @@
 import numpy as np
 
 MAX_PIXELS = 125_000_000
+MAX_PROPORTION = 100
 
 
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels")
+    if max(width, height) > MAX_PROPORTION * min(width, height) > 0:
+        raise ValueError(f"{width} x {height} pixels is over the limit of {MAX_PROPORTION} to 1 in its proportions")
 
 
 def stretch(values: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:

@@ -17,6 +17,7 @@ from .sections import SECTION_MARK, SECTIONS, join_sections, part_sections
 from .text_cleaning import REDACTED, clean_caption, clean_report
 from .vocabulary import Vocabulary, vocabulary_of
 
+MOST_VIEWS = 32
 _MOST_CONTEXT_TOKENS = 48
 
 Target = str | Mapping[str, str]
@@ -76,6 +77,8 @@ class RadscribeProcessor(ProcessorMixin):
         """Raise `ValueError` if the model cannot read a study of `count` images."""
         if not count:
             raise ValueError("a study needs at least one image")
+        if count > MOST_VIEWS:
+            raise ValueError(f"the study has {count} views, and the limit is {MOST_VIEWS}")
 
     def __call__(
         self,
@@ -98,7 +101,8 @@ class RadscribeProcessor(ProcessorMixin):
         data: dict[str, torch.Tensor] = {}
         if images is not None:
             studies = [_as_list(study) for study in _as_list(images)]
-            self.check_views(min(map(len, studies), default=0))
+            for count in {len(study) for study in studies} or {0}:
+                self.check_views(count)
             data |= self.stack_studies([self.image_processor(study)["pixel_values"] for study in studies])
         if text is not None:
             data["decoder_input_ids"] = self._encode_openings(_as_list(text))

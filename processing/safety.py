@@ -9,6 +9,7 @@ from .vocabulary import Vocabulary
 
 NOTICE = "For research only: a qualified person must check every output against the image."
 REFUSAL = "No text was written, because this is not the kind of image that the model was trained on."
+NO_FRONTAL = "The study has no frontal view, and most findings cannot be judged without one."
 UNVERIFIED = "This full caption is unverified: it may name a disease or a side that the image does not show."
 
 _SAYS_NOTHING = ("", "OT", "SC")  # "other" and "secondary capture"
@@ -20,8 +21,9 @@ def image_warnings(
     inverted: Sequence[bool],
     tags: Sequence[Mapping[str, str]],
     meant_for: Mapping[str, Sequence[str]],
+    notes: Sequence[Sequence[str]] = (),
 ) -> Iterator[str]:
-    """The first three arguments have an entry per view."""
+    """All but `meant_for` have an entry per view."""
     for number, (is_unlike, is_inverted, own) in enumerate(zip(unlike, inverted, tags, strict=True), start=1):
         image = f"View {number}" if len(tags) > 1 else "The image"
         if is_unlike:
@@ -29,8 +31,14 @@ def image_warnings(
         elif is_inverted:
             yield f"{image} looks inverted: the model expects bone to be bright."
         for keyword, value in foreign_tags(own, meant_for).items():
-            stated = value if re.fullmatch(r"[A-Z_ ]{1,16}", value) else "another"  # free text could name anyone
-            yield f"{image} has the DICOM {_TAG_NAMES[keyword]} {stated}, which the model was not trained on."
+            yield f"{image} has the {tag_in_words(keyword, value)}, which the model was not trained on."
+        for note in notes[number - 1] if notes else ():
+            yield f"{image} has a fault in its header: {note}."
+
+
+def tag_in_words(keyword: str, value: str) -> str:
+    stated = value if re.fullmatch(r"[A-Z_ ]{1,16}", value) else "another"  # free text could name anyone
+    return f"DICOM {_TAG_NAMES[keyword]} {stated}"
 
 
 def foreign_tags(tags: Mapping[str, str], meant_for: Mapping[str, Sequence[str]]) -> dict[str, str]:

@@ -3,8 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 CARD_FILE = "README.md"
 RECIPE_FILE = "recipe.yaml"
@@ -23,11 +25,41 @@ SETTINGS_FILES = (
     "tokenizer_config.json",
 )
 
-_STAGING = ".staging"
+_STAGING, _LOCK = ".staging", ".lock"
 
 
-def is_unused(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and all(entry.name == _STAGING for entry in folder.iterdir()))
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` for the home folder. A name that only starts with that sign stays as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def is_unused(folder: Path, *ignored: str) -> bool:
+    return not folder.exists() or (
+        folder.is_dir() and {own.name for own in folder.iterdir()} <= {_STAGING, _LOCK, *ignored}
+    )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep every other command out of a folder. It is made if need be, and removed again if it stays empty."""
+    made = [own for own in (folder, *folder.parents) if not own.exists()]
+    if folder.is_file():
+        raise FileExistsError(f"{folder}: already in use; choose a new or empty folder")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (lock := FileLock(folder / _LOCK)).acquire(timeout=1)
+    except Timeout:
+        raise FileExistsError(f"{folder}: another command is writing to it; choose another folder") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release
+            (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            for own in made:
+                own.rmdir()
 
 
 def require_unused(folder: Path) -> None:

@@ -15,7 +15,7 @@ LAYERS = [
     {"registration"},
     {"runtime", "dataset_scripts"},
     {"inference"},
-    {"evaluation"},
+    {"evaluation", "formats"},
     {"hub"},
     {"training", "app", "serve"},
     {"cli"},

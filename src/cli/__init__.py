@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
     try:
         _set_up_messages()
-        return importlib.import_module(f".{arguments.command}", __name__).run(arguments)
+        status = importlib.import_module(f".{arguments.command}", __name__).run(arguments)
+        sys.stdout.flush()  # here, where a reader that has left is noticed
+        return status
     except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -34,7 +36,7 @@ class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        prefix = "radscribe: warning: " if record.levelno >= logging.WARNING else ""
+        prefix = f"radscribe: {record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 

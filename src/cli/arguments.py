@@ -41,7 +41,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     generate = command("generate", "Write a report or caption for each study.", epilog=NOTICE)
     _add_model_and_images(generate)
-    option(generate, "manifest", type=Path, metavar="FILE", help="CSV or JSON Lines with the columns id and images")
+    option(generate, "manifest", type=Path, metavar="FILE", help="a table of studies, such as the one that trains")
+    option(generate, "columns", metavar="ROLE=NAME,...", help="the manifest's own names, such as id=accession")
+    option(generate, "id_from", choices=["accession", "study-uid"], help="name each result by this DICOM tag")
+    option(generate, "format", choices=["json", "fhir", "dicom-sr"], help="default: text to read; in a file, json")
+    option(generate, "output", type=Path, metavar="PATH", help="a new file; for dicom-sr, a new folder")
+    option(generate, "resume", action="store_true", help="skip the studies that --output already has")
     add_rexrank_option(generate)
     option(generate, "json", action="store_true", help="print one JSON object per study")
     option(generate, "no_safety", action="store_true", help="print the unfiltered text, without warnings")
@@ -173,7 +178,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(compare, "json", action="store_true", help="print JSON")
 
     label = command("label", "Read what reports or captions claim.")
-    label.add_argument("reports", metavar="REPORTS", type=Path, help="CSV or JSON Lines: id, text")
+    label.add_argument("reports", metavar="REPORTS", type=Path, help="a table of id and text, or a manifest")
+    option(label, "columns", metavar="ROLE=NAME,...", help="the table's own names, such as text=report")
+    option(label, "target", choices=["findings", "impression", "both"], help="the section to read, if it has those")
     option(label, "all", action="store_true", help="every finding of the vocabulary, and not only CheXpert's 14")
     option(label, "task", choices=["report", "caption"], default="report", help="default: report")
     add_vocabulary_option(label)
@@ -226,6 +233,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         sources = sum(map(bool, (arguments.paths, arguments.manifest, arguments.rexrank)))
         if sources != 1 or (arguments.study and not arguments.paths):
             generate.error("give either image paths (with or without --study), or --manifest, or --rexrank")
+        if not arguments.output and (arguments.resume or arguments.format == "dicom-sr"):
+            generate.error("--resume and --format dicom-sr need --output")
+        if (arguments.columns and not arguments.manifest) or (
+            arguments.json and arguments.format not in (None, "json")
+        ):
+            generate.error("--columns needs --manifest, and --json is the same as --format json")
+        if arguments.rexrank and (arguments.output or arguments.format or arguments.id_from):
+            generate.error("--rexrank has its own output, format and ids")
     elif arguments.command == "explain" and not any(word.startswith("-") for word in rest):
         arguments.paths += map(Path, rest)
         is_page = arguments.output and arguments.output.suffix.lower() in (".html", ".htm", ".png")
@@ -244,7 +259,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 def _add_model_and_images(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, or a folder")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", type=Path, help="an image or DICOM file, a folder or a DICOMDIR"
+    )
     option(parser, "study", action="store_true", help="read all the images as the views of one study")
 
 

@@ -4,13 +4,14 @@ import argparse
 import sys
 
 from radscribe.dataset_scripts.study import Study
+from radscribe.formats.outputs import Output
 from radscribe.inference.examples import example_images
 from radscribe.inference.loading import capabilities_of, load_pipeline
 from radscribe.modeling import Capabilities
 from radscribe.starters import STARTERS
 
 from .arguments import NOTICE
-from .generate import print_studies
+from .generate import write_studies
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,5 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
     status = 0
     for starter, files in images.items():
         studies = [Study.of_files(f"{kind} ({path.name}), by {starter}", [path]) for kind, path in files.items()]
-        status |= print_studies(load_pipeline(starter), studies, len(studies), as_json=False)
+        pipeline = load_pipeline(starter)
+        status |= write_studies(pipeline, studies, Output(pipeline.model.config.thresholds), len(studies))
     return status

@@ -10,12 +10,13 @@ from typing import Any
 from radscribe.app.fragments import remarks
 from radscribe.app.pages import Column, html_page, png_sheet
 from radscribe.evaluation.localisation import score_boxes
+from radscribe.formats.records import printable
 from radscribe.inference.explanations import explain
-from radscribe.inference.image_files import find_studies, one_study
 from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.safety import NOTICE
+from radscribe.processing.study_files import is_collection
 
-from .generate import load_for_running
+from .generate import load_for_running, named_studies
 from .options import pipeline_keywords
 
 _MOST_STUDIES = 24
@@ -30,11 +31,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.output.parent.is_dir():
         raise FileNotFoundError(f"{arguments.output.parent}: no such folder")
-    if any(arguments.output.resolve() == path.resolve() for path in arguments.paths):
+    if arguments.output.exists() and _is_among(arguments.output, arguments.paths):
         raise FileExistsError(f"{arguments.output}: it is one of the images; choose another output")
     models = [(name, load_for_running(arguments, name)) for name in (arguments.model, arguments.beside) if name]
-    takes_views = all(pipeline.model.config.capabilities.several_views for _, pipeline in models)
-    studies = [one_study(arguments.paths)] if arguments.study else find_studies(arguments.paths, takes_views)
+    studies = named_studies(arguments, *(pipeline for _, pipeline in models))
     if len(studies) > _MOST_STUDIES:
         raise ValueError(f"{len(studies)} studies are too many for one page; pass up to {_MOST_STUDIES}")
 
@@ -53,6 +53,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _is_among(file: Path, paths: list[Path]) -> bool:
+    """Under any name. A page is no image, so it may lie in a folder of them."""
+    folders = [path if path.is_dir() else path.parent for path in paths if is_collection(path)]
+    inside = (own for folder in folders for own in folder.rglob("*") if file.suffix.lower() == ".png")
+    return any(own.exists() and own.samefile(file) for own in (*paths, *inside))
+
+
 def _columns(
     models: list[tuple[str, RadiologyReportPipeline]], files: list[str], options: dict[str, Any]
 ) -> Iterator[Column]:
@@ -60,4 +67,9 @@ def _columns(
         config = pipeline.model.config
         # Beside another model, one that reads a single image gets the first view.
         own = files if config.capabilities.several_views or len(models) == 1 else files[:1]
-        yield Column(name, explain(pipeline, own, **options), [Path(file).name for file in own], config.thresholds)
+        yield Column(
+            printable(name),
+            explain(pipeline, own, **options),
+            [printable(Path(file).name) for file in own],
+            config.thresholds,
+        )

@@ -1,43 +1,59 @@
 """`radscribe generate`."""
 
 import argparse
-import json
+import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from radscribe.dataset_scripts.loading import parse_options
 from radscribe.dataset_scripts.manifest import read_manifest
-from radscribe.dataset_scripts.study import Result, Study
+from radscribe.dataset_scripts.study import Study
 from radscribe.evaluation.rexrank import read_task, write_submission
-from radscribe.inference.image_files import find_studies, one_study
+from radscribe.formats.outputs import Output, open_output
+from radscribe.inference.image_files import find_studies, one_study, with_id_from
 from radscribe.inference.loading import capabilities_of, load_pipeline
 from radscribe.inference.precision import choose_device, choose_dtype
 from radscribe.inference.studies import describe_studies
-from radscribe.modeling.findings import NO_FINDING
 from radscribe.processing import RadiologyReportPipeline
 
 from .arguments import NOTICE
 from .options import pipeline_keywords
 
+logger = logging.getLogger(__name__)
+
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.rexrank:
         return _submit(arguments, *arguments.rexrank)
-    if arguments.manifest:
-        studies = read_manifest(arguments.manifest)
-    elif arguments.study:
-        studies = [one_study(arguments.paths)]
-    else:
-        capabilities = capabilities_of(arguments.model)
-        studies = find_studies(arguments.paths, group=bool(capabilities and capabilities.several_views))
-    pipeline = load_for_running(arguments)
-    print(NOTICE, file=sys.stderr)
-    return print_studies(
-        pipeline, studies, arguments.batch_size, arguments.json, not arguments.no_safety, **pipeline_keywords(arguments)
+    safety, output = not arguments.no_safety, None
+    if kind := arguments.format or ("json" if arguments.json or arguments.output else None):
+        output = open_output(kind, arguments.output, arguments.resume, arguments.model, safety)
+    listed = arguments.manifest and read_manifest(
+        arguments.manifest, parse_options({"columns": arguments.columns or {}}).columns
     )
+    pipeline = load_for_running(arguments)
+    output = output or Output(pipeline.model.config.thresholds)
+
+    studies = listed or named_studies(arguments, pipeline)
+    if arguments.id_from:
+        studies = [with_id_from(study, arguments.id_from) for study in studies]
+    if len(waiting := [study for study in studies if not output.has(study)]) < len(studies):
+        logger.info("%d of %d studies are in %s already", len(studies) - len(waiting), len(studies), arguments.output)
+    print(NOTICE, file=sys.stderr)
+    shown = tqdm(waiting, "writing", unit="study", disable=None if arguments.output else True)
+    return write_studies(pipeline, shown, output, arguments.batch_size, safety=safety, **pipeline_keywords(arguments))
+
+
+def named_studies(arguments: argparse.Namespace, *pipelines: RadiologyReportPipeline) -> list[Study]:
+    """Those of the command's paths that the first of these models is for."""
+    if arguments.study:
+        return [one_study(arguments.paths, pipelines[0].meant_for)]
+    takes_views = all(pipeline.model.config.capabilities.several_views for pipeline in pipelines)
+    return find_studies(arguments.paths, takes_views, pipelines[0].meant_for)
 
 
 def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Path) -> int:
@@ -65,49 +81,21 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
     return int(len(done) < len(studies))
 
 
-def print_studies(
-    pipeline: RadiologyReportPipeline,
-    studies: Iterable[Study],
-    batch_size: int,
-    as_json: bool,
-    safety: bool = True,
-    **options: Any,
+def write_studies(
+    pipeline: RadiologyReportPipeline, studies: Iterable[Study], output: Output, batch_size: int, **options: Any
 ) -> int:
-    """Print each result as it comes. Returns the exit status: 1 if any study failed."""
+    """Write each result as it comes. Returns the exit status: 1 if any study failed."""
     status = 0
-    for study in describe_studies(pipeline, studies, batch_size, safety, **options):
-        if as_json:
-            print(json.dumps({"id": study.id, **_record(study.result, safety)}), flush=True)
-        if error := study.result.error:
+    for study in describe_studies(pipeline, studies, batch_size, **options):
+        error = study.result.error
+        try:
+            output.write(study)
+        except ValueError as unwritable:
+            error = str(unwritable)
+        if error:
             status = 1
-            print(f"radscribe: error: {'' if error.startswith(study.id) else f'{study.id}: '}{error}", file=sys.stderr)
-        elif not as_json:
-            print(study.id, *_lines(study.result, pipeline.model.config.thresholds), sep="\n  ", end="\n\n", flush=True)
+            logger.error("%s%s", "" if error.startswith(study.id) else f"{study.id}: ", error)
     return status
-
-
-def _record(result: Result, safety: bool) -> dict[str, Any]:
-    if result.error:
-        return {"error": result.error}
-    checks = {"warnings": result.warnings, "removed": result.removed, "notice": NOTICE} if safety else {}
-    return {"text": result.text, "findings": result.findings, **result.details, **checks}
-
-
-def _lines(result: Result, thresholds: dict[str, float]) -> Iterator[str]:
-    sections, claims = result.details.get("sections", {}), result.details.get("claims", {})
-    yield from [f"{name.capitalize()}: {text}" for name, text in sections.items() if text] or [result.text]
-    if result.details.get("verified"):
-        chances = [
-            f"{own['value']} {own['probabilities'][own['value']]:.2f}" for own in claims.values() if own["value"]
-        ]
-        yield f"From the image alone: {', '.join(chances) or 'nothing is sure'}"
-    if thresholds and not result.details.get("refused"):
-        thresholds = thresholds | {name: claim["threshold"] for name, claim in claims.items()}
-        scores = {name: score for name, score in result.findings.items() if name != NO_FINDING}
-        flagged = [f"{name} {score:.2f}" for name, score in scores.items() if score >= thresholds[name]]
-        yield f"Labels above their thresholds: {', '.join(flagged) or 'none'}"
-    yield from (f"Warning: {warning}" for warning in result.warnings)
-    yield from (f"Removed as a directive: {text}" for text in result.removed)
 
 
 def load_for_running(arguments: argparse.Namespace, model: str | None = None) -> RadiologyReportPipeline:

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from radscribe.dataset_scripts.tables import read_table, rows_by_id
-from radscribe.evaluation.case_files import text_cell
+from radscribe.dataset_scripts.loading import parse_options
+from radscribe.dataset_scripts.manifest import read_reports
 from radscribe.inference.vocabularies import load_vocabulary
 from radscribe.processing import Vocabulary, read_caption, read_report
 from radscribe.processing.finding_labeller import labels_of
@@ -22,8 +22,12 @@ logger = logging.getLogger(__name__)
 
 def run(arguments: argparse.Namespace) -> int:
     vocabulary = load_vocabulary(arguments.vocabulary) if arguments.vocabulary else vocabulary_of()
-    rows, unreadable = rows_by_id(read_table(arguments.reports, ["id", "text"])), 0
-    for text_id, text in {key: text_cell(row, "text") for key, row in rows.items()}.items():
+    options = parse_options({"columns": arguments.columns or {}, "target": arguments.target})
+    rows, unreadable = read_reports(arguments.reports, options.columns, options.target), 0
+    for text_id, text, error in ((study.id, study.text, study.result.error) for study in rows):
+        if error:
+            logger.error("%s", error)
+            continue
         record = _record(text, vocabulary, arguments.task == "caption", arguments.all)
         unreadable += not record["readable"]
         print(json.dumps({"id": text_id, **record}) if arguments.json else "\n  ".join([text_id, *_lines(record)]))
@@ -33,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
             "words of their language",
             *(arguments.reports, unreadable, len(rows)),
         )
-    return 0
+    return int(any(study.result.error for study in rows))
 
 
 def _record(text: str, vocabulary: Vocabulary, is_caption: bool, everything: bool) -> dict[str, Any]:

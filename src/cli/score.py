@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_result(result, arguments.json)
     if arguments.plot:
         plot_reliability(result, arguments.plot)
-    return 0
+    return int("left_out" in result)
 
 
 def scoring_arguments(arguments: argparse.Namespace) -> dict[str, Any]:

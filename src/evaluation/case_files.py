@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from radscribe.dataset_scripts.annotation import read_annotation
+from radscribe.dataset_scripts.manifest import read_reports
+from radscribe.dataset_scripts.options import DataOptions
+from radscribe.dataset_scripts.splits import SPELLINGS
 from radscribe.dataset_scripts.study import Study
-from radscribe.dataset_scripts.tables import Row, column_key, read_table, rows_by_id
+from radscribe.dataset_scripts.tables import MissingColumnError, Row, column_key, read_table, with_ids
+from radscribe.dataset_scripts.text_files import MOST_CHARACTERS, read_text
 
 from .cases import has_labels_only, refuse
 from .rexrank import predictions_of, references_of, rexrank_entries
@@ -19,13 +23,24 @@ def text_cell(row: Row, column: str) -> str:
     return row[column]
 
 
-def read_texts(path: Path, split: str, target: str | None = None) -> list[Study]:
-    """Studies with a text alone, from a table of `id` and `text`, a ReXrank file, or a split of `annotation.json`."""
+def read_texts(path: Path, split: str, data: DataOptions) -> list[Study]:
+    """Studies with a text alone, from a manifest, a ReXrank file, or a split of `annotation.json`."""
     if entries := rexrank_entries(path):
-        return references_of(entries, target)
-    if path.suffix == ".json":
+        return references_of(entries, data.target)
+    if path.suffix == ".json" and _holds_splits(path):
         return [Study(entry["id"], text=entry["report"]) for entry in read_annotation(path)[split]]
-    return _studies(rows_by_id(read_table(path, ["id", "text"])), "text")
+    try:
+        studies = read_reports(path, data.columns, data.target)
+    except MissingColumnError:  # a table of one text has no sections to choose from
+        studies = read_reports(path, data.columns)
+    # A manifest of several splits gives the one that is asked for.
+    splits = [SPELLINGS.get(str(study.details.get("split")).lower()) for study in studies]
+    is_mixed = None not in splits and len(set(splits)) > 1
+    return [study for study, own in zip(studies, splits, strict=True) if own == split or not is_mixed]
+
+
+def _holds_splits(path: Path) -> bool:
+    return not (text := read_text(path).lstrip()).startswith("[") and '"train"' in text and '"report"' in text
 
 
 def read_cases(
@@ -34,26 +49,47 @@ def read_cases(
     id_column: str = "id",
     prediction_column: str = "prediction",
     target: str | None = None,
-) -> tuple[list[Study], list[str]]:
-    """`studies` with a file's predictions as their results, and the ids in the file's order.
+) -> tuple[list[Study], list[str], list[str]]:
+    """`studies` with a file's predictions as their results, the ids in the file's order, and why any row is left out.
 
     Without `studies`, the file has the references too. `target` chooses the sections of a ReXrank submission.
     """
     results: dict[str, tuple[str, dict[str, float] | None]]
+    bad: list[Row] = []
     if entries := rexrank_entries(path):
         studies = references_of(entries, target) if studies is None else studies
         results = {key: (text, None) for key, text in predictions_of(entries, path).items()}
     else:
-        table = read_table(path, [id_column, prediction_column, *(["reference"] if studies is None else [])])
-        rows = rows_by_id(table, id_column)
+        needed = [id_column, prediction_column, *(["reference"] if studies is None else [])]
+        table = read_table(path, needed, keep_bad_rows=True)
+        rows, bad = (
+            dict(with_ids((r for r in table.rows if not r.problem), id_column)),
+            [r for r in table.rows if r.problem],
+        )
         studies = _studies(rows, "reference") if studies is None else studies
         results = {key: (text_cell(row, prediction_column), _probabilities(row)) for key, row in rows.items()}
     known = {study.id for study in studies}
     refuse(f"{path}: ids without a reference", [key for key in results if key not in known])
-    refuse(f"{path}: studies without a prediction", [study.id for study in studies if study.id not in results])
-    if not has_labels_only(studies):
-        refuse(f"{path}: empty references", [study.id for study in studies if not study.text.strip()])
-    return [study.with_result(*results[study.id]) for study in studies], list(results)
+    if len(lacking := [study.id for study in studies if study.id not in results]) > len(bad):
+        refuse(f"{path}: studies without a prediction", lacking)
+
+    problems = {
+        study.id: problem
+        for study in studies
+        if study.id in results and (problem := _problem(study, results[study.id][0], path))
+    }
+    cases = [
+        study.with_result(*results[study.id]) for study in studies if study.id in results and study.id not in problems
+    ]
+    if not has_labels_only(cases):
+        refuse(f"{path}: empty references", [case.id for case in cases if not case.text.strip()])
+    return cases, list(results), [*(str(row.problem) for row in bad), *problems.values()]
+
+
+def _problem(study: Study, prediction: str, path: Path) -> str | None:
+    if (length := max(len(study.text), len(prediction))) > MOST_CHARACTERS:
+        return f"{path}: the study {study.id} has a text of {length:,} characters, and the limit is {MOST_CHARACTERS:,}"
+    return study.result.error
 
 
 def _studies(rows: Mapping[str, Row], text_column: str) -> list[Study]:

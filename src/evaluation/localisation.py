@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from radscribe.dataset_scripts.manifest import locate_image
+from radscribe.dataset_scripts.manifest_rows import locate_image
 from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import Row, read_table
 from radscribe.inference.explanations import Explanation, explain

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from radscribe.dataset_scripts.tables import column_key, read_table, read_text, rows_by_id
+from radscribe.dataset_scripts.tables import column_key, read_table, rows_by_id
+from radscribe.dataset_scripts.text_files import parse_nested, read_text
 
 from .cases import refuse
 from .labellers import function_name, import_function
@@ -87,7 +88,7 @@ def _from_radeval(name: str) -> MetricFunction:
 def read_metric_file(path: Path, ids: Sequence[str]) -> dict[str, dict[str, float]]:
     """By score and id, values that were computed elsewhere. `ids` are in the order of the predictions' file."""
     with contextlib.suppress(json.JSONDecodeError):
-        lists = json.loads(read_text(path))
+        lists = parse_nested(json.loads, read_text(path), path)
         if isinstance(lists, dict) and lists and all(isinstance(own, list) for own in lists.values()):
             return {  # as radeval returns them
                 score_name(key): dict(zip(ids, _numbers(own, len(ids), f"{path}: {key}").tolist(), strict=True))

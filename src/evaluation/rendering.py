@@ -27,6 +27,12 @@ def format_table(rows: Rows, style: str = "text") -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def markdown_text(name: str) -> str:
+    """A file's or folder's name, so that Markdown shows it as it is."""
+    plain = " ".join(name.encode(errors="replace").decode().split())
+    return re.sub(r"[\\`*\[\]<>&#!~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", plain)
+
+
 def _latex(text: str) -> str:
     return re.sub("[\\\\~^\u00b1&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
 
@@ -78,6 +84,8 @@ def _group_rows(title: str, groups: dict[str, Any]) -> Rows:
 
 
 def _remarks(result: dict[str, Any]) -> Iterator[str]:
+    if problems := result.get("left_out"):
+        yield f"{len(problems)} rows were past a limit, and are in none of these scores."
     if shares := result.get("sections_disagree"):
         yield (
             "One section denies a finding that the other states in {contradiction:.0%} of the outputs. The impression "
@@ -155,7 +163,8 @@ def format_terms(result: dict[str, Any]) -> str:
 
 def format_comparison(comparison: dict[str, Any], style: str) -> str:
     systems = comparison["systems"]
-    rows = [["score", *(s["name"] + (f" ({s['seeds']} seeds)" if s["seeds"] > 1 else "") for s in systems)]]
+    name_of = markdown_text if style == "markdown" else str
+    rows = [["score", *(name_of(s["name"]) + (f" ({s['seeds']} seeds)" if s["seeds"] > 1 else "") for s in systems)]]
     for name in systems[0]["scores"]:
         rows.append([score_title(name), *(_cell(system["scores"][name]) for system in systems)])
     key = "Mean \u00b1 deviation over seeds [95% interval over studies]; p is a paired test against the first column."

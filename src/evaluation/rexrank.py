@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from radscribe.dataset_scripts.study import Study
-from radscribe.dataset_scripts.tables import read_text
+from radscribe.dataset_scripts.text_files import parse_nested, read_text
 from radscribe.folders import writing
 
 Entries = dict[str, dict[str, Any]]
@@ -20,7 +20,7 @@ def rexrank_entries(path: Path) -> Entries | None:
     if path.suffix.lower() != ".json":
         return None
     try:
-        entries = json.loads(read_text(path))
+        entries = parse_nested(json.loads, read_text(path), path)
     except json.JSONDecodeError:
         return None
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):

@@ -11,6 +11,7 @@ import numpy as np
 
 from radscribe.dataset_scripts.study import Study
 from radscribe.dataset_scripts.tables import read_table, rows_by_id
+from radscribe.dataset_scripts.text_files import read_record
 from radscribe.processing.finding_labeller import FINDINGS
 
 from .case_files import text_cell
@@ -57,7 +58,7 @@ def save_results(folder: Path, scored: Scored, result: dict[str, Any]) -> None:
 
 def load_run(folder: Path) -> Run:
     try:
-        result = json.loads((folder / RESULTS_FILE).read_text(encoding="utf-8"))
+        result = read_record(folder / RESULTS_FILE)
         if result["format_version"] > RESULT_FORMAT_VERSION:
             raise ValueError(f"its format is {result['format_version']}: upgrade radscribe")
         with np.load(folder / _STATISTICS_FILE, allow_pickle=False) as stored:

@@ -6,10 +6,11 @@ What reads images is imported where it is used, so that scoring a file of text l
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ from radscribe.dataset_scripts.loading import load_studies, parse_options
 from radscribe.dataset_scripts.options import DataOptions
 from radscribe.dataset_scripts.splits import split_named
 from radscribe.dataset_scripts.study import Study
-from radscribe.folders import require_unused
+from radscribe.folders import locked, require_unused
 from radscribe.inference.vocabularies import load_vocabulary, stored_vocabulary
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
@@ -30,6 +31,9 @@ from .results import summarize
 from .run_files import save_predictions, save_results
 from .scoring import CLAIM_SCORES, Settings, score_cases
 from .section_scores import scored_text, section_scores
+
+if TYPE_CHECKING:
+    from .model_outputs import ModelRun
 
 PathName = str | os.PathLike[str]
 
@@ -83,25 +87,40 @@ def evaluate_model(
     studies = source.studies or []
     run = ModelRun(model, running, trained.get("max_views"), cache)
 
+    with _claimed(folder):
+        cases = _write(run, studies, folder)
+        facts = {
+            "model": {"name": os.fspath(model), **run.how},
+            "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
+        }
+        if maps := run.map_scores(cases):
+            facts["maps"] = maps
+        blind = {seen.id: scored_text(seen, seen) for seen in run.from_context(cases) or ()}
+        return _score(cases, source, scoring, readers, folder, cache, facts, running.device, blind)
+
+
+def _write(run: "ModelRun", studies: Sequence[Study], folder: Path | None) -> list[Study]:
+    """Whatever ends this, Ctrl-C included, the predictions so far are saved."""
     cases, errors = [], []
-    for study, seen in zip(studies, tqdm(run.describe(studies), "writing", len(studies), unit="study"), strict=True):
-        if seen.result.error:
-            errors.append(seen.result.error)
-        else:  # with all of its views again, which the app shows
-            cases.append(replace(study, result=replace(seen.result, text=scored_text(study, seen))))
-    if errors:  # scores on part of a split would look like scores on all of it
-        if folder:
+    try:
+        for study, seen in zip(
+            studies, tqdm(run.describe(studies), "writing", len(studies), unit="study"), strict=True
+        ):
+            if seen.result.error:
+                errors.append(seen.result.error)
+            else:  # with all of its views again, which the app shows
+                cases.append(replace(study, result=replace(seen.result, text=scored_text(study, seen))))
+    except KeyboardInterrupt:
+        if folder and cases:
+            logger.warning("interrupted; the %d predictions so far are in %s", len(cases), folder)
+        raise
+    finally:
+        if folder and cases:
             save_predictions(folder, cases)
+    if errors:  # scores on part of a split would look like scores on all of it
         rest = f"; the rest are in {folder}" if folder else ""
         raise ValueError(f"{len(errors)} studies failed, so nothing is scored{rest}. {errors[0]}")
-    facts = {
-        "model": {"name": os.fspath(model), **run.how},
-        "data_options": data.model_dump(mode="json", include=_ROW_OPTIONS),
-    }
-    if maps := run.map_scores(cases):
-        facts["maps"] = maps
-    blind = {seen.id: scored_text(seen, seen) for seen in run.from_context(cases) or ()}
-    return _score(cases, source, scoring, readers, folder, cache, facts, running.device, blind)
+    return cases
 
 
 def score_file(
@@ -139,14 +158,26 @@ def score_file(
     if dataset and data_dir:
         source = _load_split(dataset, data_dir, data, split)
     else:
-        studies = read_texts(Path(references), split, data.target) if references else None
-        source = _Source(studies, read_texts(Path(train), "train", data.target) if train else [])
-    cases, order = read_cases(Path(predictions), source.studies, id_column, prediction_column, data.target)
+        studies = read_texts(Path(references), split, data) if references else None
+        source = _Source(studies, read_texts(Path(train), "train", data) if train else [])
+    cases, order, problems = read_cases(Path(predictions), source.studies, id_column, prediction_column, data.target)
+    for problem in problems:
+        logger.error("%s", problem)
     if label_files:
         readers["labeller"] = labellers.from_files(cases, *map(Path, label_files))
     imported = [score for file in metric_files for score in read_metric_file(Path(file), order).items()]
     refuse("scores that two metric files give", [name for name, n in Counter(k for k, _ in imported).items() if n > 1])
-    return _score(cases, source, scoring, readers | {"imported": dict(imported)}, folder, _path(cache_dir), {})
+    readers["imported"], facts = dict(imported), {"left_out": problems} if problems else {}
+    with _claimed(folder):
+        return _score(cases, source, scoring, readers, folder, _path(cache_dir), facts)
+
+
+@contextmanager
+def _claimed(folder: Path | None) -> Iterator[None]:
+    """The output folder, if there is one, stays this run's alone."""
+    with locked(folder) if folder else nullcontext():
+        _new_folder(folder)
+        yield
 
 
 def _path(name: PathName | None) -> Path | None:

@@ -14,7 +14,7 @@ from jinja2 import StrictUndefined, Template
 
 from radscribe.evaluation.names import HEADLINE_SCORES, in_table_order, main_claim_scores, score_title
 from radscribe.evaluation.plug_ins import PREFIX
-from radscribe.evaluation.rendering import format_table, score_rows
+from radscribe.evaluation.rendering import format_table, markdown_text, score_rows
 from radscribe.folders import CARD_FILE
 from radscribe.inference.loading import locate, model_file
 from radscribe.registration import FAMILIES
@@ -51,8 +51,12 @@ def render_card(
     metadata |= (base["metadata"] if base else {}) | own.data.to_dict()
     data = ModelCardData(tags=["radiology", "radscribe", model_type], **metadata)  # type: ignore[arg-type]
     summary = FAMILIES[model_type].config.summary
-    fields = {"name": name, "summary": summary, "description": own.text.strip(), "base": base}
+    fields = {"name": markdown_text(name), "summary": summary, "description": own.text.strip(), "base": base}
     return with_scores(_render("template.md", metadata=data.to_yaml(), **fields), name, run, evaluations)
+
+
+def is_our_card(text: str) -> bool:
+    return bool(_SCORES.search(text))
 
 
 def with_scores(text: str, name: str, run: Entry | None, evaluations: Sequence[Entry]) -> str:
@@ -64,7 +68,7 @@ def with_scores(text: str, name: str, run: Entry | None, evaluations: Sequence[E
         *(_validation_results(run) if run and "best" in run else []),
         *(r for entry in evaluations for r in _results(entry)),
     ]:
-        card.data.model_name, card.data.eval_results = name, results
+        card.data.model_name, card.data.eval_results = name.encode(errors="replace").decode(), results
     else:
         card.data.eval_results = None
     return str(card.content)
@@ -119,7 +123,8 @@ def card_names() -> list[str]:
 
 def _render(template: str, **fields: Any) -> str:
     source = _CARDS.joinpath(template).read_text(encoding="utf-8")
-    return Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).render(**fields)
+    template_of = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return template_of.render(**fields, as_text=markdown_text)
 
 
 def _shown(entry: Entry) -> list[str]:

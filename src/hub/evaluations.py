@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from radscribe.dataset_scripts.text_files import read_record
 from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RUN_FILE, staged
 from radscribe.inference.loading import locate
 from radscribe.starters import TOWER_FILE
@@ -35,7 +36,7 @@ def summary_of(result: dict[str, Any]) -> dict[str, Any]:
 def read_evaluations(folder: Path) -> list[dict[str, Any]]:
     if not (file := folder / EVALUATIONS_FILE).exists():
         return []
-    stored = json.loads(file.read_text(encoding="utf-8"))
+    stored = read_record(file)
     if stored["format_version"] > EVALUATIONS_FORMAT_VERSION:
         raise ValueError(f"{file}: its format is {stored['format_version']}: upgrade radscribe")
     return stored["evaluations"]
@@ -59,7 +60,7 @@ def record_evaluation(folder: Path, result: dict[str, Any]) -> None:
         return entry["data"]["dataset"], entry["data"]["split"], entry["protocol"]["name"]
 
     evaluations = [*(entry for entry in read_evaluations(folder) if key(entry) != key(result)), summary_of(result)]
-    run = json.loads((folder / RUN_FILE).read_text(encoding="utf-8")) if (folder / RUN_FILE).exists() else None
+    run = read_record(folder / RUN_FILE) if (folder / RUN_FILE).exists() else None
     card = with_scores((folder / CARD_FILE).read_text(encoding="utf-8"), folder.resolve().name, run, evaluations)
     with staged(folder) as scratch:
         stored = {"format_version": EVALUATIONS_FORMAT_VERSION, "evaluations": evaluations}

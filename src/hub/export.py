@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from radscribe.dataset_scripts.text_files import read_record
 from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, require_unused, staged
 from radscribe.inference.loading import has_frozen_tower, load_pipeline, model_file
 from radscribe.processing import RadiologyReportPipeline
@@ -20,6 +21,8 @@ def export_model(model: str, folder: Path) -> RadiologyReportPipeline:
         add_endpoint_files(scratch)
         for name in (CARD_FILE, RECIPE_FILE, RUN_FILE, EVALUATIONS_FILE):
             if found := model_file(model, name):
+                if found.suffix == ".json":
+                    read_record(found)
                 shutil.copyfile(found, scratch / name)
         if not (scratch / CARD_FILE).exists():
             card = render_card(folder.resolve().name, pipeline.model.config.model_type)

@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from radscribe.dataset_scripts.archives import default_cache_dir
+from radscribe.dataset_scripts.text_files import read_record
 from radscribe.folders import writing
 from radscribe.modeling.vision_tower import VisionTower
 from radscribe.processing import ImageError, RadscribeImageProcessor
@@ -38,10 +39,11 @@ def cached_features(
     folder = (cache_dir or default_cache_dir()) / "features" / _fingerprint(tower, images, precision)
     files = {path: str(Path(path).absolute()) for path in paths}
     stamps = {file: _stamp(file) for file in files.values()}
-    if _outdated(index := _read_index(folder), stamps):
+    row_bytes = 2 * tower.grid**2 * tower.width
+    if _outdated(index := _read_index(folder, row_bytes), stamps):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
-            if outdated := _outdated(index := _read_index(folder), stamps):
+            if outdated := _outdated(index := _read_index(folder, row_bytes), stamps):
                 _store(_compute(outdated, tower, images, precision), stamps, index, folder)
     if not index:
         return {}
@@ -75,8 +77,14 @@ def _stamp(file: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _read_index(folder: Path) -> Index:
-    return json.loads((folder / _INDEX_FILE).read_bytes()) if (folder / _INDEX_FILE).exists() else {}
+def _read_index(folder: Path, row_bytes: int) -> Index:
+    """Empty if the cache is damaged, so that it is built again."""
+    try:
+        index = {file: (int(row), stamp) for file, (row, stamp) in read_record(folder / _INDEX_FILE).items()}
+        is_whole = (folder / _ROWS_FILE).stat().st_size >= len(index) * row_bytes
+    except (OSError, ValueError, TypeError):
+        return {}
+    return index if is_whole and sorted(row for row, _ in index.values()) == list(range(len(index))) else {}
 
 
 def _outdated(index: Index, stamps: Mapping[str, str]) -> list[str]:

@@ -1,60 +1,53 @@
-"""From the paths that a user names to studies."""
+"""From the paths that a user names to studies, and from their tags to ids."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from radscribe.dataset_scripts.folders import is_image_name
 from radscribe.dataset_scripts.study import Study
-from radscribe.processing.dicom_reading import is_dicom
-from radscribe.processing.dicom_views import Header, frontal_first, read_header
+from radscribe.processing.dicom_headers import read_header
+from radscribe.processing.study_files import in_order, is_collection, select_studies
+
+MeantFor = Mapping[str, Sequence[str]]
+
+ID_SOURCES = {"accession": "accession", "study-uid": "study"}  # by the option's word, the field of a `Header`
+
+logger = logging.getLogger(__name__)
 
 
-def find_studies(paths: Sequence[Path], group: bool) -> list[Study]:
-    """A study for each file. With `group`, a folder's DICOM files go together by their study's tag.
-
-    A study is named by its first file, never by a tag, which could identify the patient.
-    """
-    studies = []
-    for path in paths:
-        if not path.is_dir():
-            studies.append([path])  # as it is, so that its error is reported
-            continue
-        members: dict[object, dict[Path, Header | None]] = {}
-        for file, header in _images_in(path).items():
-            members.setdefault(header.study if group and header and header.study else file, {})[file] = header
-        studies += map(_in_order, members.values())
+def find_studies(paths: Sequence[Path], group: bool, meant_for: MeantFor) -> list[Study]:
+    """A file is a study as it is. A study is named by its first file, since a tag could identify the patient."""
+    studies = [files for path in paths for files in _studies_in(path, group, meant_for)]
     return [Study.of_files(str(files[0]), files) for files in studies]
 
 
-def one_study(paths: Sequence[Path]) -> Study:
+def one_study(paths: Sequence[Path], meant_for: MeantFor) -> Study:
     """Every image, in the order given. Within a folder, the frontal view comes first."""
     files = []
     for path in paths:
-        images: dict[Path, Header | None] = _images_in(path) if path.is_dir() else {path: None}
-        if len(studies := {header.study for header in images.values() if header and header.study}) > 1:
-            raise ValueError(f"{path}: its DICOM files belong to {len(studies)} studies; leave out --study")
-        files += _in_order(images)
+        studies = _studies_in(path, True, meant_for)
+        if len(tagged := {header.study for own in studies if (header := read_header(own[0])) and header.study}) > 1:
+            raise ValueError(f"{path}: its DICOM files belong to {len(tagged)} studies; leave out --study")
+        own = [file for study in studies for file in study]
+        files += in_order({file: read_header(file) for file in own})
     return Study.of_files(str(paths[0]), files)
 
 
-def _in_order(images: dict[Path, Header | None]) -> list[Path]:
-    files = sorted(images, key=lambda file: getattr(images[file], "number", 0))
-    return [files[index] for index in frontal_first([getattr(images[file], "position", "unknown") for file in files])]
+def _studies_in(path: Path, group: bool, meant_for: MeantFor) -> list[list[Path]]:
+    if not is_collection(path):
+        return [[path]]
+    selection = select_studies(path, meant_for, group)
+    for line in selection.account():
+        logger.info("%s", line)
+    return selection.studies
 
 
-def _images_in(folder: Path) -> dict[Path, Header | None]:
-    """The images below a folder. DICOMDIR, reports and other DICOM files without pixels are passed over."""
-    images = {}
-    for file in sorted(folder.rglob("*")):
-        if file.is_file() and not file.name.startswith("."):
-            header = read_header(file)
-            if header.has_pixels if header else is_image_name(file.name) or _is_damaged_dicom(file):
-                images[file] = header
-    if not images:
-        raise FileNotFoundError(f"{folder}: the folder holds no image")
-    return images
-
-
-def _is_damaged_dicom(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return file.name != "DICOMDIR" and is_dicom(opened.read(132))
+def with_id_from(study: Study, source: str) -> Study:
+    """Named by a tag of its files. Without one value for that, it fails: a result under another id joins nothing."""
+    if study.result.error:
+        return study
+    values = {getattr(read_header(Path(file)), ID_SOURCES[source], "") for file in study.images} - {""}
+    if len(values) == 1:
+        return replace(study, id=values.pop(), details={**study.details, "id_from": source})
+    return study.with_result(error=f"{study.id}: it has {len(values) or 'no'} values for --id-from {source}")

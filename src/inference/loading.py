@@ -2,17 +2,19 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig
 
-from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, RECIPE_FILE
+from radscribe.dataset_scripts.text_files import parse_nested, read_record
+from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, RECIPE_FILE, SETTINGS_FILES, user_path
 from radscribe.modeling import Capabilities, RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
 from radscribe.processing import RadiologyReportPipeline
@@ -22,14 +24,14 @@ from radscribe.runtime import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
 
 from .adapters import apply_adapter, base_of, find_file
-from .pretrained import fetch_model
+from .pretrained import fetch_model, quiet_loading
 
 
 def locate(model: str | os.PathLike[str]) -> str:
     """The folder or Hub id that `model` stands for. Write `./chest-small` for a folder with a starter's name."""
     if isinstance(model, str) and model in STARTERS:
         return str(STARTERS[model])
-    path = Path(model).expanduser()
+    path = user_path(model)
     if path.is_dir():
         if not ((path / "config.json").exists() or (path / ADAPTER_FILES[0]).exists()):
             raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
@@ -42,16 +44,31 @@ def locate(model: str | os.PathLike[str]) -> str:
 
 
 def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
-    source = locate(model)
+    if (own := Path(source := locate(model)) / "config.json").is_file():
+        _check_files(model, [own])
     try:
         if base := base_of(source):
-            own = find_file(source, ADAPTED_CONFIG_FILE)
-            return json.loads(own.read_bytes()) if own else read_config(base)
+            adapted = find_file(source, ADAPTED_CONFIG_FILE)
+            return read_record(adapted) if adapted else read_config(base)
         return PreTrainedConfig.get_config_dict(source)[0]
     except (OSError, ValueError) as error:
         if not Path(source).is_dir() and Path(source).parent.is_dir():  # more likely a mistyped folder than a Hub id
             raise FileNotFoundError(f"{model}: no such folder, and the Hub gives no model of that name") from error
         raise OSError(f"{model}: cannot read its config: {str(error).splitlines()[0]}") from error
+
+
+def _check_files(model: str | os.PathLike[str], files: Iterable[Path]) -> None:
+    """transformers passes over some damaged files, and for others does not say which one it is."""
+    for file in files:
+        try:
+            if file.suffix == ".json":
+                read_record(file)
+            else:
+                with safe_open(file, "pt"):
+                    pass
+        except (ValueError, SafetensorError) as error:
+            cause = str(error).removeprefix(f"{file}: ")
+            raise OSError(f"{model}: cannot load the model: its {file.name} is damaged: {cause}") from error
 
 
 def capabilities_of(model: str | os.PathLike[str]) -> Capabilities | None:
@@ -71,7 +88,7 @@ def stored_recipe(model: str | os.PathLike[str]) -> dict[str, Any]:
     """The resolved recipe that a model was trained with. Empty if it has none."""
     file = model_file(model, RECIPE_FILE)
     try:
-        return dict(yaml.safe_load(file.read_text(encoding="utf-8"))) if file else {}
+        return dict(parse_nested(yaml.safe_load, file.read_bytes(), "it is")) if file else {}
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise ValueError(f"{file}: not a recipe: {' '.join(str(error).split())}") from None
 
@@ -101,8 +118,10 @@ def load_model(
 ) -> tuple[RadscribeModel, RadscribeProcessor]:
     """The plain model on the CPU, and its processor. With `merge`, an adapter becomes part of its base's weights."""
     source, model_type = locate(model), read_config(model).get("model_type", "")
+    _check_files(model, filter(None, (find_file(source, name) for name in SETTINGS_FILES)))
+    _check_files(model, Path(source).glob("*.safetensors"))
     try:
-        if model_type not in FAMILIES:
+        if not isinstance(model_type, str) or model_type not in FAMILIES:
             raise ValueError(f"not a radscribe model: its type is {model_type!r}")
         if base := base_of(source):
             loaded, processor = load_model(base, torch.float32)
@@ -111,11 +130,7 @@ def load_model(
                 processor = FAMILIES[model_type].processor.from_pretrained(source, trust_remote_code=False)
         else:
             is_starter = (Path(source) / TOWER_FILE).exists()
-            loaded = (
-                _load_starter(Path(source), dtype)
-                if is_starter
-                else AutoModel.from_pretrained(source, dtype=dtype or "auto")
-            )
+            loaded = _load_starter(Path(source), dtype) if is_starter else _load_whole(source, dtype)
             processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
         cause = " ".join(str(error).split()).removeprefix(f"{source}: ")
@@ -123,6 +138,28 @@ def load_model(
     if not isinstance(processor, FAMILIES[model_type].processor):
         raise OSError(f"{model}: cannot load the model: it has no processor_config.json")
     return loaded, processor
+
+
+def _load_whole(source: str, dtype: torch.dtype | None) -> RadscribeModel:
+    if not find_file(source, "generation_config.json"):
+        raise ValueError("it has no generation_config.json, without which every text would be cut short")
+    with quiet_loading():
+        model, info = AutoModel.from_pretrained(
+            source, dtype=dtype or "auto", output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    faults = {
+        "are missing": info["missing_keys"],
+        "have another size": [name for name, *_ in info["mismatched_keys"]],
+        "have no place in it": [
+            name for name in info["unexpected_keys"] if not name.startswith(TOWER_PREFIX) or ".layer" in name
+        ],
+    }
+    for fault, names in faults.items():
+        if names:
+            raise ValueError(
+                f"its config.json disagrees with its weights: {len(names)} weights {fault}, such as {min(names)}"
+            )
+    return model
 
 
 def _load_starter(folder: Path, dtype: torch.dtype | None) -> RadscribeModel:

@@ -1,6 +1,7 @@
 """Writing text for many studies, where one bad file must not stop the others."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,9 @@ def describe_studies(
     """
 
     def read(study: Study) -> tuple[Study, StudyPixels | ValueError]:
+        row = {"images": study.images, "views": [view.position for view in study.views], "indication": study.indication}
         try:
-            return study, pipeline.read_study({"images": study.images, "indication": study.indication})
+            return study, ValueError(study.result.error) if study.result.error else pipeline.read_study(row)
         except ValueError as error:
             return study, error
 
@@ -42,8 +44,15 @@ def describe_studies(
                 yield _with_result(study, next(results)[0])
 
 
+def _with_file(warning: str, study: Study) -> str:
+    """A warning about one view names its file."""
+    about = re.match(r"View (\d+) |The image ", warning)
+    return f"{warning} ({study.images[int(about[1] or 1) - 1]})" if about else warning
+
+
 def _with_result(study: Study, result: dict[str, Any]) -> Study:
     checks = {name: tuple(result.get(name, ())) for name in ("warnings", "removed")}
+    checks["warnings"] = tuple(_with_file(warning, study) for warning in checks["warnings"])
     details = {key: own for key, own in result.items() if key not in ("generated_text", "findings", "notice", *checks)}
     return study.with_result(result["generated_text"], result["findings"], details=details, **checks)
 

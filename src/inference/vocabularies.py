@@ -4,12 +4,13 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import yaml
 
-from radscribe.dataset_scripts.tables import read_text
+from radscribe.dataset_scripts.text_files import parse_nested, read_record, read_text
+from radscribe.folders import user_path
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,7 +27,7 @@ class _Loader(yaml.BaseLoader):
 
 def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
     """The vocabulary in a YAML or JSON file, or that of a model: a folder, a Hub id or a starter."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.is_file() and path.suffix.lower() not in _SUFFIXES:
         return stored_vocabulary(source)
     text = read_text(path)
@@ -34,14 +35,15 @@ def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
         if len(text) > _MOST_CHARACTERS:
             raise ValueError(f"a vocabulary may have up to {_MOST_CHARACTERS} characters")
         is_json = path.suffix.lower() == ".json"
-        definition = json.loads(text, object_pairs_hook=_as_mapping) if is_json else yaml.load(text, _Loader)
+        parse = partial(json.loads, object_pairs_hook=_as_mapping) if is_json else partial(yaml.load, Loader=_Loader)
+        definition = parse_nested(parse, text, "it is")
         return vocabulary_of(Vocabulary(definition or {}).definition)
     except yaml.YAMLError as error:
         hint = '; put quote marks around a phrase that starts with *, as in "*erguss"' if "alias" in str(error) else ""
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise ValueError(f"{path}{line}: not valid YAML: {getattr(error, 'problem', error)}{hint}") from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {str(error).removeprefix('it is: ')}") from None
 
 
 def stored_vocabulary(model: str | os.PathLike[str]) -> Vocabulary:
@@ -50,7 +52,7 @@ def stored_vocabulary(model: str | os.PathLike[str]) -> Vocabulary:
 
     file = model_file(model, "processor_config.json")
     try:
-        return vocabulary_of(json.loads(file.read_text(encoding="utf-8")).get("vocabulary") if file else None)
+        return vocabulary_of(read_record(file).get("vocabulary") if file else None)
     except ValueError as error:
         raise ValueError(f"{file}: cannot read its vocabulary: {error}") from None
 

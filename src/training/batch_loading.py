@@ -33,6 +33,7 @@ class _Batches(Dataset):
 def _leave_quietly_on_sigterm(worker: int) -> None:
     """A scheduler signals every process. A worker killed by it would make the main one raise before its checkpoint."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def load_batches(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 import shutil
 import uuid
 from collections.abc import Callable
@@ -73,8 +74,8 @@ def save_checkpoint(
         shutil.rmtree(partial, ignore_errors=True)
 
     # A later one is damaged, or belongs to an epoch that is being run again.
-    kept = [folder for folder in _checkpoints(root) if folder <= final][-keep:]
-    for folder in _checkpoints(root):
+    kept = [folder for folder in checkpoints_in(root) if folder <= final][-keep:]
+    for folder in checkpoints_in(root):
         if folder not in kept:
             _remove(folder)
     return final
@@ -82,7 +83,7 @@ def save_checkpoint(
 
 def latest_checkpoint(root: Path) -> tuple[Path, Progress] | None:
     """The newest one that is whole. If there are some and none is, that is an error and not a new start."""
-    folders = _checkpoints(root)
+    folders = checkpoints_in(root)
     for folder in reversed(folders):
         try:
             entries = json.loads((folder / CHECKPOINT_FILE).read_text(encoding="utf-8"))
@@ -112,8 +113,8 @@ def restore_optimizer(folder: Path, progress: Progress, stepper: Stepper) -> Non
         stepper.accelerator.scaler.load_state_dict(progress.scaler)
 
 
-def _checkpoints(root: Path) -> list[Path]:
-    return sorted(root.glob("step-*"))
+def checkpoints_in(root: Path) -> list[Path]:
+    return sorted(own for own in root.glob("step-*") if re.fullmatch(r"step-\d{8,}(-validated)?", own.name))
 
 
 def _remove(folder: Path) -> None:

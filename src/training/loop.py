@@ -77,7 +77,8 @@ class Run:
                     self._validate() if self._needs_validation() else self._finish_epoch()
             except StoppedError:
                 self._save_checkpoint()
-                logger.info("stopped by SIGTERM after step %d; --resume goes on from there", self.progress.step)
+                cause = "Ctrl-C" if self.stop.was_interrupt else "SIGTERM"
+                logger.info("stopped by %s after step %d; --resume goes on from there", cause, self.progress.step)
                 raise
 
     def _needs_validation(self) -> bool:

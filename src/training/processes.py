@@ -1,12 +1,15 @@
 """Keeping several processes in step, so that a failure or a signal in one never leaves the others waiting."""
 
 import atexit
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
@@ -20,7 +23,7 @@ _LONGEST_WAIT = timedelta(hours=2)  # one machine may take that much longer to b
 
 
 class StoppedError(Exception):
-    """SIGTERM arrived in one of the processes."""
+    """SIGTERM or Ctrl-C arrived in one of the processes."""
 
 
 def start_processes(settings: TrainingSection, some_idle: bool) -> Accelerator:
@@ -74,20 +77,31 @@ def together() -> Iterator[None]:
 
 
 class StopSignal:
-    """While entered, SIGTERM only leaves a note, so that the run can stop between two steps."""
+    """While entered, SIGTERM and Ctrl-C only leave a note, so that the run can stop between two steps.
+
+    A second Ctrl-C stops it at once. One that comes within a second is only the launcher passing on the first.
+    """
 
     def __init__(self) -> None:
-        self.received = False
+        self.received = self.was_interrupt = False
+        self._first = math.inf
+        self._earlier: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> "StopSignal":
-        self._may_listen = threading.current_thread() is threading.main_thread()
-        if self._may_listen:
-            self._earlier = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "received", True))
+        if threading.current_thread() is threading.main_thread():
+            self._earlier = {kind: signal.signal(kind, self._note) for kind in (signal.SIGTERM, signal.SIGINT)}
         return self
 
     def __exit__(self, *problem: object) -> None:
-        if self._may_listen:
-            signal.signal(signal.SIGTERM, self._earlier)
+        for kind, handler in self._earlier.items():
+            signal.signal(kind, handler)
+
+    def _note(self, kind: int, _: object) -> None:
+        self.received = True
+        if kind == signal.SIGINT:
+            self.was_interrupt, self._first = True, min(self._first, time.monotonic())
+            if time.monotonic() > self._first + 1:
+                raise KeyboardInterrupt
 
     def check(self) -> None:
         if self.received:

@@ -12,7 +12,8 @@ import yaml
 from huggingface_hub.errors import StrictDataclassError
 from pydantic import ValidationError
 
-from radscribe.dataset_scripts.tables import read_text
+from radscribe.dataset_scripts.text_files import parse_nested, read_text
+from radscribe.folders import user_path
 from radscribe.hub.cards import card_names
 from radscribe.inference.loading import has_frozen_tower, load_model, stored_recipe
 from radscribe.inference.vocabularies import load_vocabulary
@@ -129,7 +130,7 @@ def _fine_tuning_entries(model: str, vocabulary: Any) -> dict[str, Any]:
 
 
 def _read(name_or_path: str, base: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    path = RECIPES.get(name_or_path) or base / Path(name_or_path).expanduser()
+    path = RECIPES.get(name_or_path) or base / user_path(name_or_path)
     if not path.is_file():
         raise FileNotFoundError(f"{name_or_path}: no such recipe or file; the recipes are {', '.join(RECIPES)}")
     if path.resolve() in children:
@@ -141,7 +142,7 @@ def _read(name_or_path: str, base: Path, children: tuple[Path, ...]) -> dict[str
 
 def parse_yaml(text: str, place: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return parse_nested(lambda own: yaml.load(own, _Loader), text, place)
     except yaml.YAMLError as error:
         raise ValueError(f"{place}: not valid YAML: {' '.join(str(error).split())}") from None
 

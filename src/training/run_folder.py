@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
+from radscribe.dataset_scripts.text_files import read_record
 from radscribe.folders import (
     CARD_FILE,
     EVALUATIONS_FILE,
@@ -17,17 +18,20 @@ from radscribe.folders import (
     is_unused,
     staged,
 )
-from radscribe.hub.cards import calibration_facts, render_card
+from radscribe.hub.cards import calibration_facts, is_our_card, render_card, with_scores
 from radscribe.hub.model_files import add_endpoint_files, model_files, save_model
 from radscribe.inference.adapters import save_adapter
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
+from .checkpoints import checkpoints_in
 from .recipe import Recipe, Source
-from .recipe_files import changed_keys, load_recipe, recipe_yaml
+from .recipe_files import changed_keys, load_recipe, read_yaml, recipe_yaml
 
 RUN_FORMAT_VERSION = 1
 METRICS_FILE = "metrics.jsonl"
 PLOT_FILE = "metrics.png"
+
+_TRACKERS_FOLDERS, _SAMPLES = ("radscribe", "wandb"), f"samples-{'[0-9]' * 8}.jsonl"  # in logs/
 
 # These change how long a run lasts, or where and how fast it runs. The data's fingerprint covers the paths.
 _FREE_ON_RESUME = {"data.reports", "data.labels", "data.strict", "data.check_images"} | {
@@ -52,7 +56,6 @@ class RunFolder:
 
     @property
     def checkpoints(self) -> Path:
-        """It is made before anything else is written, so it marks a run's folder."""
         return self.path / "checkpoints"
 
     @property
@@ -60,13 +63,14 @@ class RunFolder:
         return self.path / "logs"
 
     def check(self, resume: bool, overwrite: bool) -> None:
-        if is_unused(self.path):
+        if is_unused(self.path, self.checkpoints.name) and is_unused(self.checkpoints):
             return
-        if not self.checkpoints.is_dir():
+        if not self._is_a_run():
             raise FileExistsError(f"{self.path}: already in use, and holds no run's checkpoints; choose a new folder")
         if not (resume or overwrite):
             raise FileExistsError(f"{self.path}: already in use; pass --resume or --overwrite, or choose a new folder")
-        if resume and (self.path / RECIPE_FILE).exists():
+        if resume:
+            self.best()  # if its record is damaged, that is said before the first step
             changes = changed_keys(load_recipe(str(self.path / RECIPE_FILE)), self.recipe)
             if "data.sources" in changes and len({repr(_placeless(own)) for own in changes["data.sources"]}) == 1:
                 del changes["data.sources"]
@@ -76,13 +80,30 @@ class RunFolder:
                     f"--recipe {self.path / RECIPE_FILE} goes on with its own settings"
                 )
 
+    def _is_a_run(self) -> bool:
+        """A run first makes `checkpoints/`, and then writes its recipe with every section, as no person would."""
+        try:
+            return self.checkpoints.is_dir() and read_yaml(self.path / RECIPE_FILE).keys() >= Recipe.model_fields.keys()
+        except (OSError, ValueError):
+            return False
+
+    def _users_card(self) -> bool:
+        card = self.path / CARD_FILE
+        return card.exists() and not is_our_card(card.read_text(encoding="utf-8", errors="replace"))
+
     def open(self, overwrite: bool) -> None:
         """With `overwrite`, what an earlier run wrote is removed. Other files stay."""
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         if overwrite:
-            for folder in (*self.checkpoints.iterdir(), self.logs):
+            for folder in (*checkpoints_in(self.checkpoints), *(self.logs / name for name in _TRACKERS_FOLDERS)):
                 shutil.rmtree(folder, ignore_errors=True)
-            for file in (*model_files(self.path), self.path / METRICS_FILE, self.path / PLOT_FILE):
+            files = {
+                *model_files(self.path),
+                self.path / METRICS_FILE,
+                self.path / PLOT_FILE,
+                *self.logs.glob(_SAMPLES),
+            }
+            for file in files - {self.path / name for name in [RECIPE_FILE, *[CARD_FILE] * self._users_card()]}:
                 file.unlink(missing_ok=True)
         with staged(self.path) as scratch:
             (scratch / RECIPE_FILE).write_text(recipe_yaml(self.recipe), encoding="utf-8")
@@ -90,7 +111,7 @@ class RunFolder:
     def best(self) -> Record | None:
         """The record of the model that the folder holds."""
         file = self.path / RUN_FILE
-        return json.loads(file.read_text(encoding="utf-8"))["best"] if file.exists() else None
+        return read_record(file).get("best") if file.exists() else None
 
     def save_history(self, history: Sequence[Record]) -> None:
         lines = (json.dumps({"format_version": RUN_FORMAT_VERSION, **record}) + "\n" for record in history)
@@ -100,13 +121,17 @@ class RunFolder:
     def save_best(self, model: PreTrainedModel, processor: RadscribeProcessor, facts: Record, record: Record) -> None:
         """`facts` describe the run as a whole."""
         run = {"format_version": RUN_FORMAT_VERSION, **facts, "best": record} | calibration_facts(model.config)
-        card = render_card(self.path.resolve().name, model.config.model_type, self.recipe.card, run)
+        name, file = self.path.resolve().name, self.path / CARD_FILE
+        card: str | None = render_card(name, model.config.model_type, self.recipe.card, run)
+        if file.exists():  # a user's own README stays as it is, and their edits to the card stay in it
+            card = None if self._users_card() else with_scores(file.read_text(encoding="utf-8"), name, run, [])
         with staged(self.path) as scratch:
             self.write_model(model, processor, scratch)
             if not self.recipe.model.lora:
                 add_endpoint_files(scratch)
             (scratch / RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-            (scratch / CARD_FILE).write_text(card, encoding="utf-8")
+            if card:
+                (scratch / CARD_FILE).write_text(card, encoding="utf-8")
             (self.path / EVALUATIONS_FILE).unlink(missing_ok=True)  # they are another model's scores
 
     def write_model(self, model: PreTrainedModel, processor: RadscribeProcessor, folder: Path) -> None:

@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+from accelerate import Accelerator
 from accelerate.utils import gather_object
 
+from radscribe.folders import locked
 from radscribe.hub.publishing import Destination, Uploader
 
 from .add_ons import AddOn
@@ -38,7 +41,7 @@ def train(
         add_ons: They follow those that the recipe switches on.
 
     Raises:
-        StoppedError: After SIGTERM, once a checkpoint is written.
+        StoppedError: After SIGTERM, once a checkpoint is written. Ctrl-C writes one too.
     """
     if hub and recipe.model.lora:
         raise ValueError(
@@ -47,9 +50,25 @@ def train(
     require_trackers(recipe.training.trackers)
     add_ons = [*add_ons_of(recipe), *add_ons]
     accelerator = start_processes(recipe.training, any(add_on.leaves_parameters_idle for add_on in add_ons))
-    is_main, folder, uploader = accelerator.is_main_process, RunFolder(output_dir, recipe), None
-    logging.getLogger("radscribe").setLevel(logging.INFO if is_main else logging.WARNING)
+    logging.getLogger("radscribe").setLevel(logging.INFO if accelerator.is_main_process else logging.WARNING)
+    with ExitStack() as held:
+        with together():
+            if accelerator.is_main_process:
+                held.enter_context(locked(output_dir))
+        return _train(RunFolder(output_dir, recipe), data_dir, cache_dir, resume, overwrite, hub, add_ons, accelerator)
 
+
+def _train(
+    folder: RunFolder,
+    data_dir: Path,
+    cache_dir: Path | None,
+    resume: bool,
+    overwrite: bool,
+    hub: Destination | None,
+    add_ons: Sequence[AddOn],
+    accelerator: Accelerator,
+) -> Record | None:
+    recipe, output_dir, is_main, uploader = folder.recipe, folder.path, accelerator.is_main_process, None
     with together():
         folder.check(resume, overwrite)
         checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
@@ -72,6 +91,8 @@ def train(
         run.to_the_end()
     except StoppedError:
         leave_together()
+        if run.stop.was_interrupt:
+            raise KeyboardInterrupt from None
         raise
     finally:
         run.monitor.close(run.progress.history)

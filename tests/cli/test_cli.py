@@ -87,7 +87,7 @@ def test_generate_from_a_manifest(kind, trained, scans, capsys):
         ("generate scans scans", "no config.json"),
         ("generate chest-small scans --device gpu", "--device gpu"),
         ("export chest-small scans", "scans: already in use"),
-        ("train --recipe nope --data_dir . --output_dir out", "the recipes are adcnet-iu"),
+        ("train --recipe nope --data_dir . --output_dir out", "the recipes are adcnet-"),
         ("train --recipe adcnet-iu-cpu --data-dir missing --output-dir out", "missing: no such folder"),
     ],
 )

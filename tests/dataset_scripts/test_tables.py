@@ -1,10 +1,12 @@
 import gzip
 import json
+import random
 
 import pytest
 
 from radscribe.dataset_scripts.finding_labels import read_finding_labels
 from radscribe.dataset_scripts.manifest import read_manifest
+from radscribe.dataset_scripts.text_files import read_text
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,15 @@ def test_a_workbook_and_a_cut_archive_are_named(tmp_path):
         (tmp_path / "labels").write_bytes(content)
         with pytest.raises(ValueError, match=f"labels: .*{cause}"):
             read_finding_labels(tmp_path / "labels")
+
+
+def test_short_tables_in_each_encoding_read_back(tmp_path):
+    rng, words = (
+        random.Random(0),
+        ["Gr\u00f6\u00dfe", "\u00fc", "3,5 \u00b5m", "\u2013", "\u0153", "\u20ac", "No effusion."],
+    )
+    for encoding in ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"] * 20:
+        own = words + ["\u80ba", "\u0441\u0435\u0440\u0434\u0446\u0435"] * (encoding != "cp1252")
+        text = "id,text\n" + "".join(f"{n},{rng.choice(own)}\n" for n in range(rng.choice([1, 2, 9])))
+        (tmp_path / "table").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "table") == text, encoding

@@ -125,7 +125,7 @@ def test_lossless_syntaxes_give_the_plain_files_pixels(name):
 def test_a_missing_decoder_names_the_extra():
     script = """
 import sys
-sys.modules["pylibjpeg"] = None
+sys.modules["pylibjpeg"] = sys.modules["jpeg_ls"] = None
 from pydicom.data import get_testdata_file
 from radscribe.processing import ImageError, read_image
 try:

@@ -2,14 +2,19 @@
 
 import functools
 import re
+from collections.abc import Collection, Sequence
+from statistics import fmean
 
 from radscribe.processing.claims import read_report
+from radscribe.processing.prose import split_sentences, split_words
 from radscribe.processing.text_cleaning import REDACTED
 from radscribe.processing.vocabulary import Vocabulary
 
+_LEAST_USES = 3  # a rarer sentence is more often a slip than a style
+_SHARE_OF_A_REPORT = 0.7  # of the usual length; the findings take the rest
 _IN_THE_LUNGS = (
     *("Atelectasis", "Consolidation", "Edema", "Lung Lesion", "Lung Opacity", "Pneumonia"),
-    *("Scarring", "Interstitial Pattern"),
+    *("Scarring", "Interstitial Pattern", "Granuloma", "Vascular Congestion"),
 )
 _IN_THE_PLEURA = ("Pleural Effusion", "Pneumothorax", "Pleural Other", "Blunted Costophrenic Angle")
 _BONES = r"\b(?:bones?|bony|osseous|skeletal)\b"
@@ -51,3 +56,48 @@ def ruled_out(sentence: str, vocabulary: Vocabulary) -> frozenset[str]:
 
 def says_all_is_well(impression: str) -> bool:
     return bool(_ALL_WELL.fullmatch(impression.casefold())) and not REDACTED.search(impression)
+
+
+class NormalSentences:
+    """The commonest way in which a collection's reports say that the rest is normal.
+
+    A decoder that learns every report's own way mixes them up, and repeats itself. So there is one way for each case.
+    """
+
+    def __init__(self, reports: Sequence[str], vocabulary: Vocabulary) -> None:
+        places: dict[str, list[float]] = {}
+        for own in map(split_sentences, reports):
+            for place, sentence in enumerate(own):
+                places.setdefault(sentence, []).append(place / len(own))
+        usable = sorted(s for s, own in places.items() if len(own) >= _LEAST_USES and ruled_out(s, vocabulary))
+        self.places = {sentence: fmean(places[sentence]) for sentence in usable}
+        self.denied = {sentence: ruled_out(sentence, vocabulary) for sentence in usable}
+        self.named = {sentence: read_report(sentence, vocabulary).denied for sentence in usable}
+
+        ranked = sorted(usable, key=lambda own: len(places[own]) * max(len(self.named[own]), 1), reverse=True)
+        room, self.whole = _SHARE_OF_A_REPORT * fmean([len(split_words(own)) for own in reports] or [0]), list[str]()
+        for sentence in ranked:
+            if len(split_words(" ".join(self.whole))) < room and self._adds(sentence, self.whole):
+                self.whole.append(sentence)
+        named = frozenset().union(*(self.named[sentence] for sentence in self.whole))
+        self.parts = [sentence for sentence in ranked if self.named[sentence] and self.named[sentence] <= named]
+
+    def beside(self, suspected: Collection[str]) -> list[str]:
+        """The sentences for a report in which none of the `suspected` findings may be denied.
+
+        One that must go gives way to others that still deny the rest of what it named.
+        """
+        chosen: list[str] = []
+        for sentence in (*self.whole, *self.parts):
+            is_wanted = sentence in self.whole or all(
+                self.named[sentence].isdisjoint(self.denied[own]) for own in chosen
+            )
+            if is_wanted and sentence not in chosen and self.denied[sentence].isdisjoint(suspected):
+                chosen.append(sentence)
+        return sorted(chosen, key=self.places.__getitem__)
+
+    def _adds(self, sentence: str, before: Sequence[str]) -> bool:
+        """Whether it names nothing a second time, and at least half of what it rules out is new."""
+        seen = self.denied[sentence].intersection(name for own in before for name in self.denied[own])
+        is_repeated = any(self.named[sentence] & self.named[own] for own in before)
+        return not is_repeated and 2 * len(seen) <= len(self.denied[sentence])

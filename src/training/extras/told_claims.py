@@ -75,7 +75,7 @@ class ToldClaims(AddOn):
         if self.reports and is_readable(text, vocabulary):
             told = {name: claim for name, claim in told.items() if name in data.findings}
             told = self.reports.with_doubts(self.reports.draw(rng) if rng.random() < share else told, rng)
-            text = self.reports.write(text, told, rng)
+            text = self.reports.write(told)
         return text, {"claims": claim_rows(told, data.findings)}
 
     def _caption(

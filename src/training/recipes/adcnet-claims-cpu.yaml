@@ -33,7 +33,7 @@ data:
   max_views: 2
   use_labeller: true
   use_coding: true
-  finding_edits: 0.6
+  finding_edits: 0.8
 images:
   resize_mode: squash
   resize_to: 224
@@ -45,7 +45,7 @@ text:
   sections: true
   plain_wording: true
 training:
-  epochs: 5
+  epochs: 3
   batch_size: 16
   learning_rate: 3e-3
   weight_decay: 0.05

@@ -51,7 +51,7 @@ def test_a_written_report_says_exactly_its_claims_and_denies_no_suspicion():
             for n, (sure, side) in told.items()
             if sure >= POSSIBLE
         }
-        for section in part_sections(reports.write(REPORT, told, rng)).values():
+        for section in part_sections(reports.write(told)).values():
             claims = read_report(section)
             assert {name: claims.findings[name][:2] for name in claims.stated - {"Support Devices"}} == wanted
             assert claims.denied.isdisjoint(told) and not (claims.comparison or claims.measurement)
@@ -73,13 +73,14 @@ def test_a_written_report_says_exactly_its_claims_and_denies_no_suspicion():
         ),
         (
             {"Pneumothorax": (LIKELY, "left"), "Cardiomegaly": (POSSIBLE, None)},
-            "There may be cardiomegaly. There is a left pneumothorax. The lungs are clear. Bony thorax is unremarkable.",
+            "There may be cardiomegaly. There is a left pneumothorax. The lungs are clear. "
+            "Bony thorax is unremarkable.",
             "Possible cardiomegaly. Left pneumothorax.",
         ),
     ],
 )
 def test_normal_sentences_stay_only_where_a_head_backs_them(told, findings, impression):
-    written = PlainReports([REPORT] * 3, ENGLISH.tracked, ENGLISH, sections=True).write(REPORT, told, random.Random(0))
+    written = PlainReports([REPORT] * 3, ENGLISH.tracked, ENGLISH, sections=True).write(told)
     assert part_sections(written) == {"findings": findings, "impression": impression}
 
 

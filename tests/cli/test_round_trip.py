@@ -1,0 +1,156 @@
+"""From a hospital's export to results that join its records, and back into its systems."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from fhir.resources.diagnosticreport import DiagnosticReport
+from helpers import CASES, dicom, draw, report, run
+from hospital_export import ACCESSIONS, image, write_export
+
+import radscribe
+from radscribe.cli import main
+from radscribe.formats import outputs
+from radscribe.processing.safety import NO_FRONTAL
+
+
+@pytest.fixture
+def export(tmp_path, monkeypatch, trained):
+    """A function that runs `generate` on the export, and for each accession the result of its clean views."""
+    monkeypatch.chdir(tmp_path)
+    clean, pipe = write_export(tmp_path / "disc"), radscribe.load_pipeline(trained["adcnet"])
+
+    def generate(*words, source="disc"):
+        return main(["generate", str(trained["adcnet"]), source, "--dtype=float32", *words])
+
+    return generate, {accession: pipe([views])[0][0] for accession, views in clean.items()}
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("source", ["disc", "disc/DICOMDIR"])
+def test_an_export_gives_the_clean_studies_reports_and_says_what_it_passed_over(export, capsys, source):
+    generate, clean = export
+    assert generate("--json", "--id-from", "accession", source=source) == 0
+    printed = capsys.readouterr()
+    results = {record["id"]: record for record in lines(printed.out)}
+    assert [results[own]["text"] for own in ACCESSIONS] == [report(*case) for case in CASES] and len(results) == 4
+    for accession, record in results.items():
+        assert record["findings"] == pytest.approx(clean[accession]["findings"], abs=1e-4)
+        assert [pydicom.dcmread(file).ViewPosition for file in record["files"]] == ["PA", "LL"]
+    reasons = ["5 files, disc/", "DICOM modality CT", "a dose sheet", "a secondary capture"]
+    reasons += ["SR1: a DICOM file without an image", "logo.png: a picture"] * (source == "disc")
+    assert all(reason in printed.err for reason in reasons) and "secret" not in (printed.out + printed.err).lower()
+
+
+def test_without_an_index_and_in_python_the_same_studies_are_found(export, trained):
+    Path("disc/DICOMDIR").unlink()
+    results = radscribe.load_pipeline(trained["adcnet"])("disc", batch_size=3)
+    assert [own[0]["generated_text"] for own in results] == [own["generated_text"] for own in export[1].values()]
+    assert all(len(own[0]["files"]) == 2 for own in results)
+
+
+def test_fhir_reports_are_valid_preliminary_and_hold_no_tag_unless_asked(export, capsys):
+    generate, clean = export
+    assert generate("--format=fhir") == 0
+    assert not re.search("secret|987654|000A", capsys.readouterr().out, re.IGNORECASE)
+    assert generate("--format=fhir", "--id-from=accession", "--output=out.ndjson") == 0
+    reports = [DiagnosticReport.model_validate(record) for record in lines(Path("out.ndjson").read_text())]  # as R5
+    assert {own.identifier[0].value: own.conclusion for own in reports} == {
+        k: r["generated_text"] for k, r in clean.items()
+    }
+    for own in reports:
+        assert (own.status, own.meta.security[0].code) == ("preliminary", "AIAST")
+        assert b"no person has verified" in own.presentedForm[0].data and len(own.media) == 2
+        assert all(
+            m.link.identifier.value == f"urn:oid:{pydicom.dcmread(m.link.display).SOPInstanceUID}" for m in own.media
+        )
+
+
+def test_structured_reports_file_with_their_studies(export):
+    generate, clean = export
+    assert generate("--format=dicom-sr", "--output=sr") == 0
+    reports = {own.AccessionNumber: own for own in map(pydicom.dcmread, Path("sr").iterdir())}
+    assert reports.keys() == clean.keys()
+    for number, (accession, own) in enumerate(sorted(reports.items())):
+        assert clean[accession]["generated_text"] in [
+            item.value for item in own.iterall() if item.keyword == "TextValue"
+        ]
+        assert (own.PreliminaryFlag, own.VerificationFlag, own.PatientName) == (
+            "PRELIMINARY",
+            "UNVERIFIED",
+            "Secret^J\u00fcrgen",
+        )
+        named = {item.value for item in own.iterall() if item.keyword == "ReferencedSOPInstanceUID"}
+        assert named == {pydicom.dcmread(file).SOPInstanceUID for file in Path("clean").glob(f"{number}-*")}
+    if not shutil.which("dsrdump"):
+        pytest.skip("needs DCMTK")
+    for own in reports.values():
+        printed = run("sh", "-c", f"dsrdump +Pl +U8 {own.filename} 2>&1")
+        assert "no person has verified" in printed and not re.search("^[EFW]:", printed, re.MULTILINE)
+
+
+def test_a_study_that_cannot_be_named_or_filed_fails_alone(export, capsys):
+    draw(True, False).save("scan.png")
+    for words, cause in (
+        (["--id-from=study-uid"], "no values for --id-from"),
+        (["--format=dicom-sr"], "not a DICOM file"),
+    ):
+        assert export[0]("scan.png", *words, f"--output={words[0][2:4]}") == 1
+        assert cause in capsys.readouterr().err
+    assert len(list(Path("fo").iterdir())) == 4
+    assert [record["id"] for record in lines(Path("id").read_text())] == [
+        *(f"1.2.987654.{n}" for n in range(4)),
+        "scan.png",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["json", "fhir", "dicom-sr"])
+def test_an_interrupted_job_goes_on_where_it_stopped(export, kind, monkeypatch, capsys):
+    writer, written = outputs._Reports if kind == "dicom-sr" else outputs._Lines, []
+    write = writer.write
+
+    def interrupted(self, study):
+        if len(written) == 2:
+            written.append(None)
+            raise KeyboardInterrupt
+        written.append(study.id)
+        write(self, study)
+
+    monkeypatch.setattr(writer, "write", interrupted)
+    words = [f"--format={kind}", "--output=out", "--id-from=accession"]
+    assert export[0](*words) == 130
+    if kind != "dicom-sr":
+        Path("out").write_text(Path("out").read_text() + '{"id": "cut o')
+    assert export[0](*words) == 1 and "pass --resume" in capsys.readouterr().err
+    assert export[0](*words, "--resume") == 0 and written == [*ACCESSIONS[:2], None, *ACCESSIONS[2:]]
+    assert len(list(Path("out").iterdir()) if kind == "dicom-sr" else lines(Path("out").read_text())) == 4
+
+
+@pytest.mark.parametrize("content", ["id,text\n1,mine\n", "mine", '{"id": "1", "files": [], "model": "another"}\n'])
+def test_resuming_leaves_any_other_file_alone(export, capsys, content):
+    Path("out").write_text(content)
+    assert export[0]("--output=out", "--resume") == 1
+    assert Path("out").read_text() == content and "left as it is" in capsys.readouterr().err
+
+
+def test_warnings_name_their_files_and_a_lateral_alone_gets_one(export, capsys):
+    image(draw(False, False), 9, 1, ViewPosition="LL", WindowCenter=9000, WindowWidth=10).save_as("lateral.dcm")
+    assert export[0]("--json", source="lateral.dcm") == 0
+    warnings = lines(capsys.readouterr().out)[0]["warnings"]
+    assert NO_FRONTAL in warnings and any(
+        "its window shows" in own and own.endswith("(lateral.dcm)") for own in warnings
+    )
+
+
+def test_a_folder_with_nothing_for_the_model_says_why(export, capsys):
+    Path("ct").mkdir()
+    Path("ct/1").write_bytes(dicom(np.asarray(draw(True, True)), Modality="CT"))
+    assert export[0](source="ct") == 1
+    assert "holds no image for this model; passed over ct/1: the model is not for" in capsys.readouterr().err
