@@ -1,5 +1,6 @@
 """What a DICOM file's header says about the file's place in its study."""
 
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ _SCREEN = re.compile(r"screen ?save|(?<!low )(?<!low-)\bdose\b")
 
 @dataclass(frozen=True)
 class Header:
-    """`study`, `instance` and `accession` can identify a patient, and reach an output only on request.
+    """The first four fields can identify a patient, and reach an output only on request.
 
     Args:
         is_capture: It is a picture that software or a scanner of film made, and not a modality's own image.
@@ -29,6 +30,7 @@ class Header:
     study: str
     instance: str
     accession: str
+    patient: str
     position: str
     number: float
     has_pixels: bool
@@ -38,16 +40,16 @@ class Header:
     is_raw: bool
 
 
-def read_dataset(path: Path) -> Any:
+def read_dataset(source: Path | bytes) -> Any:
     """All but the pixels, or `None` for a file that is not DICOM."""
-    with path.open("rb") as file:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         return open_dicom(file, stop_before_pixels=True) if is_dicom(file.read(132)) else None
 
 
-def read_header(path: Path) -> Header | None:
+def read_header(source: Path | bytes) -> Header | None:
     """`None` for a file that is not DICOM or is damaged. `read_image` says what is wrong with it."""
     try:
-        return None if (dataset := read_dataset(path)) is None else _header(dataset)
+        return None if (dataset := read_dataset(source)) is None else _header(dataset)
     except Exception:  # pydicom raises many types on damaged files
         return None
 
@@ -59,6 +61,7 @@ def _header(dataset: Any) -> Header:
         study=text_of(dataset, "StudyInstanceUID"),
         instance=text_of(dataset, "SOPInstanceUID"),
         accession=text_of(dataset, "AccessionNumber"),
+        patient=text_of(dataset, "PatientID"),
         position=position_of(dataset),
         number=next((number for number in numbers_of(dataset, "InstanceNumber") if number == number), 0),
         has_pixels="Rows" in dataset,

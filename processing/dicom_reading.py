@@ -81,7 +81,7 @@ def _pixels(file: BinaryIO, header: Any, notes: list[str]) -> tuple[np.ndarray, 
     return grey_levels(stored, dataset, frame, notes), frame
 
 
-def _decode(dataset: Any, frame: int, **options: bool) -> np.ndarray:
+def _decode(dataset: Any, frame: int, **options: Any) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         return dicom_pixels.pixel_array(dataset, index=frame, **options)

@@ -9,6 +9,7 @@ from .vocabulary import Vocabulary
 
 NOTICE = "For research only: a qualified person must check every output against the image."
 REFUSAL = "No text was written, because this is not the kind of image that the model was trained on."
+DISAGREEMENT = "The text and the findings disagree."
 NO_FRONTAL = "The study has no frontal view, and most findings cannot be judged without one."
 UNVERIFIED = "This full caption is unverified: it may name a disease or a side that the image does not show."
 
@@ -65,6 +66,6 @@ def finding_warnings(text: str, states: Mapping[str, bool], vocabulary: Vocabula
         return
     stated = {name: name in claims.stated for name in states if name in vocabulary.tracked}
     if missed := [name for name, is_stated in stated.items() if states[name] and not is_stated]:
-        yield f"The text and the findings disagree. Flagged, but not in the text: {', '.join(missed)}."
+        yield f"{DISAGREEMENT} Flagged, but not in the text: {', '.join(missed)}."
     if unbacked := [name for name, is_stated in stated.items() if is_stated and not states[name]]:
-        yield f"The text and the findings disagree. In the text, but not flagged: {', '.join(unbacked)}."
+        yield f"{DISAGREEMENT} In the text, but not flagged: {', '.join(unbacked)}."

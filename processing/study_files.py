@@ -1,6 +1,6 @@
 """From a folder or a DICOMDIR to the studies that a model is for, and what was passed over."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,14 +52,25 @@ def select_studies(path: Path, meant_for: Mapping[str, Sequence[str]], group: bo
     Args:
         meant_for: For DICOM keywords, the values that the model is for. Empty if it is for any image.
     """
-    files, selection = _files_of(path), Selection()
-    has_index = any(file.name.upper() == "DICOMDIR" for file in files)
-    has_dicom, members = any(files.values()), dict[object, Files]()
+    files = _files_of(path)
+    has_index, wants_grey = (
+        any(file.name.upper() == "DICOMDIR" for file in files),
+        any(files.values()) and bool(meant_for),
+    )
+    selection = select_among(files, meant_for, group, lambda file: _other_fault(file, has_index, wants_grey))
+    if not selection.studies:
+        why = next((f" for this model; {line}" for line in selection.account()), "")
+        raise FileNotFoundError(f"{path}: the folder holds no image{why}")
+    return selection
+
+
+def select_among(
+    files: Files, meant_for: Mapping[str, Sequence[str]], group: bool, other_fault: Callable[[Path], str | None]
+) -> Selection:
+    """The same for files whose headers are read. `other_fault` says why one without a header is passed over."""
+    selection, members = Selection(), dict[object, Files]()
     for file, header in files.items():
-        reason = (
-            _dicom_fault(header, meant_for) if header else _other_fault(file, has_index, has_dicom and bool(meant_for))
-        )
-        if reason:
+        if reason := _dicom_fault(header, meant_for) if header else other_fault(file):
             selection.passed_over[file] = reason
         else:
             members.setdefault(header.study if header and header.study else file, {})[file] = header
@@ -67,9 +78,6 @@ def select_studies(path: Path, meant_for: Mapping[str, Sequence[str]], group: bo
         selection.passed_over |= (spare := _spare_images(study) if meant_for else {})
         kept = {file: header for file, header in study.items() if file not in spare}
         selection.studies += [in_order(kept)] if group else [[file] for file in kept]
-    if not selection.studies:
-        why = next((f" for this model; {line}" for line in selection.account()), "")
-        raise FileNotFoundError(f"{path}: the folder holds no image{why}")
     return selection
 
 
@@ -114,7 +122,11 @@ def _other_fault(file: Path, has_index: bool, wants_grey: bool) -> str | None:
         if has_index and not file.name.lower().endswith((".dcm", ".dicom")):
             return "a picture beside a DICOMDIR, and not one of its images"
         if wants_grey and (image := read_reduced(file, 64)).mode == "RGB":
-            return "a colour picture among DICOM files" if np.ptp(image, axis=2).mean() > _LEAST_COLOUR else None
+            return (
+                "a colour picture among DICOM files"
+                if np.ptp(np.asarray(image), axis=2).mean() > _LEAST_COLOUR
+                else None
+            )
     except (OSError, ImageError):
         pass
     return None

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from helpers import CASES, DINO, KINDS, dicom, draw, report, tiny_bart, tiny_recipe, write_iu_xray, write_roco
+from labelled_data import claims_recipe, write_nih, write_sided_manifest
 from stand_in_hub import TOKEN, StandInHub
 from transformers import BertConfig, BertModel, BertTokenizer
 
@@ -78,6 +79,17 @@ def shared_folder(tmp_path_factory, worker_id):
         return shared / name
 
     return get
+
+
+@pytest.fixture(scope="session")
+def claims_home(shared_folder):
+    """It holds `model`, which writes sections from claims, and the collections `own` and `nih` that it learned."""
+
+    def build(folder):
+        write_nih(folder / "nih")
+        train(Recipe.model_validate(claims_recipe()), write_sided_manifest(folder / "own"), folder / "model")
+
+    return shared_folder("chest-claims", build)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Pieces of HTML for the page and the workbench. Every text is escaped here, and every image is inline."""
+"""Pieces of HTML for the page that `explain` writes. Every text is escaped here, and every image is inline."""
 
 import base64
 import io
@@ -21,7 +21,6 @@ STYLE = """
 .rs-frame .rs-heat { position: absolute; max-width: none; }
 .rs-note { padding: 8px 12px; margin: 0 0 6px; }
 .rs-note { border-left: 4px solid #d97706; background: #d9770622; overflow-wrap: anywhere; }
-.rs-error { border-color: #dc2626; background: #dc262622; }
 .rs-bars { display: grid; grid-template-columns: auto minmax(40px, 1fr) auto; gap: 3px 10px; }
 .rs-bars { align-items: center; font-size: 0.9em; }
 .rs-bar { position: relative; height: 10px; background: #8883; }
@@ -66,16 +65,21 @@ def views(
     return f'<div class="rs-views">{"".join(figures)}</div>'
 
 
-def notes(texts: Iterable[str], is_error: bool = False) -> str:
-    return "".join(f'<p class="rs-note{" rs-error" * is_error}" role="alert">{escape(text)}</p>' for text in texts)
+def notes(texts: Iterable[str]) -> str:
+    return "".join(f'<p class="rs-note" role="alert">{escape(text)}</p>' for text in texts)
 
 
 def remarks(explanation: Explanation) -> list[str]:
-    return [*explanation.warnings, *(f"Removed as a directive: {text}" for text in explanation.removed)]
+    refusal = [explanation.text] * explanation.details.get("refused", False)
+    return [*refusal, *explanation.warnings, *(f"Removed as a directive: {text}" for text in explanation.removed)]
 
 
 def bars(explanation: Explanation, thresholds: Mapping[str, float], name_cells: Mapping[str, str] | None = None) -> str:
     """The likeliest findings first, each with a tick at its threshold. `name_cells` is HTML in place of the names."""
+    if explanation.details.get("refused"):
+        return ""
+    claims = explanation.details.get("claims", {})
+    thresholds = {name: claims.get(name, {}).get("threshold", own) for name, own in thresholds.items()}
     rows = (
         f"<span>{(name_cells or {}).get(name, escape(name))}</span>"
         f'<span class="rs-bar"><i class="{"rs-flagged" * (name in explanation.flagged)}" '

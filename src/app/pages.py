@@ -16,7 +16,8 @@ from radscribe.processing.safety import NOTICE
 from . import fragments
 
 HINT = (
-    "A map is a hint of where the model looked, and no proof. Confidence says how usual the wording is, not how true."
+    "A map is a hint of where the model looked, and no proof. Words that rest on nothing in the image have none. "
+    "Confidence says how usual the wording is, not how true."
 )
 
 _PAGE_STYLE = """

@@ -1,25 +1,19 @@
-"""The Gradio app."""
+"""The review app. Gradio serves it, so that it also runs as a Space and answers `gradio_client`."""
 
 import os
 import tempfile
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from radscribe.inference.examples import example_images
 from radscribe.processing import RadiologyReportPipeline
-from radscribe.processing.safety import NOTICE
 
-from . import fragments
+from .calls import StudyCalls
+from .run_review import RunCalls
+from .worklist import listed_studies
+from .workspace import Workspace
 
-_STYLE = """
-#sentences .wrap { flex-direction: column; align-items: stretch; gap: 4px; }
-#studies * { font-family: inherit; font-size: 13px; }
-#upload .wrap { min-height: 0; }
-.gradio-container { --block-info-text-color: var(--body-text-color); }
-.rs-unseen, footer { display: none !important; }
-"""
-_SECONDS_UNTIL_SWEPT = 120  # for an upload whose visitor left before it was read
+_SECONDS_UNTIL_SWEPT = 120  # for a program's upload that was never read
 
 
 def serve(
@@ -29,30 +23,38 @@ def serve(
     host: str | None = "127.0.0.1",
     port: int | None = None,
     max_upload_mb: int = 100,
+    *,
+    workspace: Path | None = None,
+    studies: Sequence[Path] = (),
+    columns: Mapping[Any, str] | None = None,
 ) -> None:
-    """Serve until interrupted. Without a `host`, Gradio's own setting decides, as a Space needs."""
+    """Serve until interrupted. Without a `host`, Gradio's own setting decides, as a Space needs.
+
+    Args:
+        workspace: A folder that keeps the worklist, its uploads and every change.
+        studies: Folders or manifests whose studies join the worklist.
+        columns: The manifests' own names for their columns, by role.
+    """
     with tempfile.TemporaryDirectory(prefix="radscribe-") as uploads:
         os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)  # read on import
         try:
             import gradio as gr
         except ImportError:
             raise OSError("the app needs radscribe's `app` extra: pip install gradio") from None
-        from .run_tab import add_run_tab
-        from .study_tab import add_study_tab
+        from .report_api import add_report_api
+        from .routes import LOOPBACK, workbench_routes
 
+        kept = Workspace(workspace)
+        for path in studies:
+            kept.add(listed_studies(path, pipeline, columns or {}, kept.setting("secret") or ""))
+        calls = StudyCalls(pipeline, name, kept, max_upload_mb)
         with gr.Blocks(title="radscribe", analytics_enabled=False, delete_cache=(_SECONDS_UNTIL_SWEPT,) * 2) as app:
-            gr.HTML(f"<h2>radscribe: {escape(name)}</h2><p><strong>{NOTICE}</strong> Uploads are not kept.</p>")
-            with gr.Tab("Study"):
-                add_study_tab(pipeline, name, example_images(pipeline.model.config.capabilities), Path(uploads))
-            if runs:
-                with gr.Tab("Evaluation run"):
-                    add_run_tab(app, runs)
+            add_report_api(pipeline, name, Path(uploads), calls.model_lock)
         app.launch(
             server_name=host,
             server_port=port,
             share=False,
             ssr_mode=False,
             max_file_size=f"{max_upload_mb}mb",
-            theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),  # no font is fetched
-            css=fragments.STYLE + _STYLE,
+            app_kwargs={"routes": workbench_routes([calls, RunCalls(runs)], max_upload_mb, host in LOOPBACK)},
         )

@@ -72,6 +72,11 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     option(
         app, "run", action="append", type=Path, metavar="DIR", help="a scored run to browse (default: those in runs/)"
     )
+    option(
+        app, "studies", action="append", default=[], type=Path, metavar="PATH", help="a folder or manifest to review"
+    )
+    option(app, "columns", metavar="ROLE=NAME,...", help="that manifest's own names, such as id=accession")
+    option(app, "workspace", type=Path, metavar="DIR", help="save every change here, and reopen it next time")
     option(app, "host", default="127.0.0.1", help="default: %(default)s")
     option(app, "port", type=positive, metavar="N", help="default: 7860, or the next free one")
     option(app, "max_upload_mb", type=positive, default=100, metavar="N", help="for each file (default: 100)")

@@ -17,6 +17,8 @@ def copy_code(folder: Path, packages: Iterable[str]) -> None:
         (target := folder / "radscribe" / package).mkdir(parents=True, exist_ok=True)
         for file in source.glob("*.py"):
             shutil.copyfile(file, target / file.name)
+        if (source / "page").is_dir():
+            shutil.copytree(source / "page", target / "page")
 
 
 def requirements(extras: Iterable[str]) -> list[str]:

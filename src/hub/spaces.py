@@ -29,7 +29,7 @@ def write_space(model: str, folder: Path, name: str) -> None:
         raise OSError("a Space needs radscribe's `app` extra: pip install gradio") from None
     export_model(model, folder / "model")
     with writing(folder):
-        copy_code(folder, ["app"])
+        copy_code(folder, ["app", "formats"])
         settings = SpaceCardData(
             title=name.rpartition("/")[2],
             sdk="gradio",

@@ -15,6 +15,7 @@ from radscribe.processing.dicom_reading import TAGS_KEY
 from radscribe.processing.read_ahead import read_ahead
 
 from .batches import Batcher
+from .recipe import FAMILIARITY_MARGIN
 
 Autocast = Callable[[], AbstractContextManager[None]]
 
@@ -23,7 +24,6 @@ _BATCH_SIZE = 16
 _DIRECTIONS = 96
 _FLOOR = 1e-6
 _QUANTILE = 0.99
-_MARGIN = 1.35  # images from another hospital lie beyond the validation images, and are still worth reading
 
 
 @torch.no_grad()
@@ -33,18 +33,21 @@ def fit_familiarity(
     validation: Batcher,
     workers: int,
     autocast: Autocast = nullcontext,
+    margin: float = FAMILIARITY_MARGIN,
 ) -> Familiarity:
-    """The tower runs inside `autocast`."""
+    """The tower runs inside `autocast`. An image is unfamiliar from `margin` times the usual greatest distance."""
     tags = {keyword: set(values) for keyword, values in model.config.capabilities.meant_for.items()}
     pairs = (
         _measure(model, data, _IMAGES[split], tags, workers, autocast)
         for split, data in zip(_IMAGES, (training, validation), strict=True)
     )
     train, held_out = pairs
-    return _fit(train, held_out, {keyword: sorted(values) for keyword, values in tags.items()})
+    return _fit(train, held_out, {keyword: sorted(values) for keyword, values in tags.items()}, margin)
 
 
-def _fit(train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: dict[str, list[str]]) -> Familiarity:
+def _fit(
+    train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: dict[str, list[str]], margin: float
+) -> Familiarity:
     """Each pair is the tower's features (images, regions, width) and the images' `thumbnails`."""
     tensors = {"usual_regions": train[0].float().mean(0).half()}
     for name, rows in (("features", train[0].float().mean(1)), ("thumbnails", train[1])):
@@ -54,7 +57,7 @@ def _fit(train: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], tags: di
         tensors[f"{name}.centre"], tensors[f"{name}.directions"] = rows.mean(0), directions[:kept].contiguous()
         tensors[f"{name}.variances"] = torch.cat([variances[:kept], rest[None]]) + _FLOOR
     distances, inversions = Familiarity(tensors, tags).measure(*held_out)
-    tensors["features.limit"] = _MARGIN * distances.quantile(_QUANTILE)
+    tensors["features.limit"] = margin * distances.quantile(_QUANTILE)
     tensors["thumbnails.limit"] = inversions.quantile(_QUANTILE).clamp(min=1.0)
     return Familiarity(tensors, tags)
 

@@ -155,7 +155,9 @@ class Run:
                     if prepared.model.familiarity is None:
                         data = prepared.training, prepared.validation
                         workers, autocast = self.settings.num_workers, self.accelerator.autocast
-                        prepared.model.familiarity = fit_familiarity(prepared.model, *data, workers, autocast)
+                        prepared.model.familiarity = fit_familiarity(
+                            prepared.model, *data, workers, autocast, self.settings.familiarity_margin
+                        )
                     self.folder.save_best(prepared.model, prepared.training.processor, prepared.facts, record)
                     if self.on_best:
                         self.on_best()

@@ -34,6 +34,8 @@ Reward = Literal[
 
 # For each operating point, the share of normal studies that it may call abnormal.
 FALSE_ALARMS = {"sensitive": 0.45, "balanced": 0.23, "specific": 0.08}
+# Images from another hospital lie beyond the validation images, and are still worth reading.
+FAMILIARITY_MARGIN = 1.35
 _LORA_RANK = 8
 
 
@@ -175,6 +177,7 @@ class TrainingSection(Section):
     fit_thresholds: bool = False
     fit_label_head: bool = False
     calibrate: bool = False
+    familiarity_margin: PositiveFloat = FAMILIARITY_MARGIN
     false_alarms: dict[str, Fraction] = FALSE_ALARMS
     save_steps: PositiveInt = 500
     keep_checkpoints: PositiveInt = 2

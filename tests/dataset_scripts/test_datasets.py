@@ -98,7 +98,7 @@ def test_a_respelt_manifest_gives_the_same_rows(own, content):
 def test_named_columns_rows_per_image_and_a_split_by_patient(own):
     rows = [[n // 2, f"scans/{n % 2}.png", "LL" if n % 2 == 0 else "PA", "Clear", "Normal.", n // 4] for n in range(80)]
     write_csv(Path("mine.csv"), [["exam", "file", "view", "findings", "summary", "mrn"], *rows])
-    with pytest.raises(ValueError, match="no header row with the columns images, text; it has exam, .*; give other"):
+    with pytest.raises(ValueError, match=r"no header row with the columns images, text; it has exam, .*; give other"):
         load("mine.csv")
     columns = {"id": "exam", "images": "file", "impression": "summary", "group": "mrn"}
     dataset = load("mine.csv", columns=columns, target="both")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import dicom, write_csv
-from labelled_data import SIDED_CASES, claims_recipe, draw_sided, write_nih, write_sided_manifest
+from labelled_data import SIDED_CASES, draw_sided
 from PIL import Image
 
 import radscribe
@@ -14,19 +14,13 @@ from radscribe.evaluation import ScoringOptions, evaluate_model
 from radscribe.evaluation.rendering import format_result
 from radscribe.processing import read_report
 from radscribe.processing.safety import REFUSAL
-from radscribe.training.recipe import Recipe
-from radscribe.training.running import train
 
 QUICK = ScoringOptions(meteor=False, retrieval=False)
 
 
 @pytest.fixture(scope="module")
-def home(shared_folder):
-    def build(folder):
-        write_nih(folder / "nih")
-        train(Recipe.model_validate(claims_recipe()), write_sided_manifest(folder / "own"), folder / "model")
-
-    return shared_folder("chest-claims", build)
+def home(claims_home):
+    return claims_home
 
 
 @pytest.fixture(scope="module")

@@ -41,6 +41,7 @@ training:
   mixed_precision: auto
   cache_features: true
   fit_label_head: true
+  familiarity_margin: 1.1  # figures come from everywhere already, and logos lie just beyond them
   best_by: [text_loss]
 generation:
   num_beams: 1
