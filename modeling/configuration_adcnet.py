@@ -55,6 +55,7 @@ class ADCNetConfig(RadscribeConfig):
         plain_threshold: From this probability a finding is stated plainly. Below it the finding is hedged.
         doubt_threshold: From this probability a finding is never denied.
         sided_findings: Those that can lie on one side.
+        unlearned_sides: Those of them whose side the head was never shown. Only a caller can give these one.
         side_thresholds: The probabilities from which one side is stated, and both sides.
         finding_frequencies: Each finding's share of the training studies, which balances the label loss.
             `None` weighs present and absent alike.
@@ -97,6 +98,7 @@ class ADCNetConfig(RadscribeConfig):
     plain_threshold: float | int = 0.5
     doubt_threshold: float | int = 0.15
     sided_findings: list[str] = field(default_factory=list)
+    unlearned_sides: list[str] = field(default_factory=list)
     side_thresholds: list[float] = field(default_factory=lambda: [0.53, 0.75])
     finding_frequencies: list[float] | None = None
     uncertain_policy: Literal["present", "absent", "ignore"] = "present"

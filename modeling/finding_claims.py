@@ -34,7 +34,8 @@ def grade(
     side = torch.zeros_like(given_sides)
     if sides is not None:
         chance, best = sides.max(-1)
-        is_sided = flagged.new_tensor([name in config.sided_findings for name in config.finding_names])
+        learned = set(config.sided_findings) - set(config.unlearned_sides)
+        is_sided = flagged.new_tensor([name in learned for name in config.finding_names])
         is_sure = chance >= torch.where(best == 2, config.side_thresholds[1], config.side_thresholds[0])
         side = (best + 1) * (is_sure & is_sided & flagged & (chance > 0))
     side = torch.where(given_sides > 0, given_sides, side) * states

@@ -113,6 +113,15 @@ def with_sides(study: Study, vocabulary: Vocabulary) -> Study:
     return dataclasses.replace(study, sides=sides)
 
 
+def unlearned_sides(recipe: Recipe, sided: Sequence[str], studies: Sequence[Study]) -> list[str]:
+    """Of the `sided` findings, those whose side the head will not have seen. A fitted head learns none later."""
+    base = read_config(recipe.model.start_from) if recipe.model.start_from else {}
+    learned = set(base.get("sided_findings", ())) - set(base.get("unlearned_sides", ()))
+    if not (base and recipe.training.fit_label_head):
+        learned |= {name for study in studies for name in study.sides}
+    return [name for name in sided if name not in learned]
+
+
 def with_labels(study: Study, findings: Sequence[str], vocabulary: Vocabulary, leave_unknown: bool = False) -> Study:
     """The labeller gives a study the labels that it lacks.
 

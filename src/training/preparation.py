@@ -29,7 +29,7 @@ from .assembly import assemble, finding_names
 from .augmentation import Augmentation
 from .batches import Batcher
 from .fingerprints import data_fingerprint, first_fingerprint
-from .labelling import finding_settings, label_splits, language_of, vocabulary_for, with_sides
+from .labelling import finding_settings, label_splits, language_of, unlearned_sides, vocabulary_for, with_sides
 from .lora import add_lora
 from .recipe import Recipe
 from .sources import datasets_of, read_splits, weights_of
@@ -97,6 +97,8 @@ def prepare_run(
         optimize(model)
 
     training, validation = _batchers(recipe, splits, model, processor)
+    if getattr(model.config, "region_scorers", 0) and not checkpoint:
+        model.config.unlearned_sides = unlearned_sides(recipe, model.config.sided_findings, training.studies)
     if recipe.training.cache_features:
         tower, precision = model.encoder.tower, accelerator.mixed_precision
         for batcher in (training, validation):

@@ -211,7 +211,7 @@ def test_a_runs_table_its_count_its_details_and_its_export_agree(reviewer):
     )
     assert rows[-1]["prediction"] == f"'{AWKWARD}" and "research" in rows[0]["notice"]
 
-    page.locator("#studies").get_by_text("s20").click()
+    page.locator("#studies").get_by_role("cell", name="s20").click()
     for key, study in (("ArrowDown", "s19"), ("ArrowDown", "s18"), ("ArrowUp", "s19")):
         page.keyboard.press(key)
         expect(details).to_contain_text(f"Study: {study}")

@@ -106,7 +106,7 @@ def test_from_a_folder_through_corrections_to_a_fine_tuned_model(visit, start, c
     assert main(["evaluate", "tuned", "--dataset=manifest", data, "--no-meteor", "--no-retrieval"]) == 0
     before, after = (radscribe.load_pipeline(own)(draw_sided(True, None, 1))[0] for own in (model, Path("tuned")))
     assert before["findings"]["Pneumothorax"] < 0.1 < 0.5 < after["findings"]["Pneumothorax"]
-    assert "There is a pneumothorax" in after["generated_text"]
+    assert "There is a pneumothorax" in after["generated_text"]  # on no side, since the head has been shown none
 
 
 def test_a_thousand_studies_open_without_their_images_being_read(visit, start, tmp_path):

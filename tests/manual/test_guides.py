@@ -1,5 +1,6 @@
 """The tutorial and the guides work as they are written, on drawn images."""
 
+import ast
 import importlib
 import json
 import re
@@ -11,6 +12,7 @@ from unittest.mock import patch
 
 import pytest
 from helpers import CASES, ROOT, draw, report, write_csv, write_roco
+from safetensors.numpy import load_file
 
 from radscribe.cli import main
 from radscribe.dataset_scripts.loading import LOADERS
@@ -97,3 +99,16 @@ def test_the_guide_to_adding_a_data_set(python):
     assert re.search(r"views: frontal +8 +2 +1", python(*inspect))
     assert json.loads(python(*train, "--max_steps=1"))["best"]["step"] == 1
     assert python("use.py") == report(*CASES[0]) + "\n"
+
+
+def test_the_guide_to_transformers_own_tools(python):
+    draw(True, False).save("frontal.png")
+    for number in range(12):
+        draw(*CASES[number % 4], seed=number).save(f"{number}.png")
+    rows = [[n, f"{n}.png", report(*CASES[n % 4]), "train" if n < 10 else "validation"] for n in range(12)]
+    write_csv(Path("studies.csv"), [["id", "images", "text", "split"], *rows])
+    assert [main(words) for _, *words in commands("trainer.md")] == [0]
+    Path("use.py").write_text("\n".join([*(code for _, code in blocks("trainer.md", "python")), "print(texts)"]))
+    *_, streamed, texts = python("use.py").splitlines()
+    assert "pneumothorax" in streamed and [text[0].isupper() for text in ast.literal_eval(texts)] == [True, True]
+    assert any(own.any() for name, own in load_file("my-adapter/adapter_model.safetensors").items() if "lora_B" in name)

@@ -1,4 +1,4 @@
-# A small ADCNet on a frozen tower, for two CPU cores. It makes the starter chest-small.
+# A small ADCNet on a frozen tower, for two CPU cores.
 version: 1
 card: adcnet-iu-cpu
 model:

@@ -1,4 +1,4 @@
-# A small captioner on a frozen tower, for two CPU cores. It makes the starter caption-small.
+# A small captioner on a frozen tower, for two CPU cores.
 version: 1
 card: caption-roco-cpu
 model:
