@@ -1,6 +1,7 @@
-"""How often a chest model warns of an image: python benchmarks/image_warnings.py MODEL IU_XRAY_DIR ROCO_DIR [IMAGE ...]
+"""How often a chest model warns of an image: python benchmarks/image_warnings.py MODEL DATA_DIR [IMAGE ...]
 
-It prints the number of studies and of warnings for each kind. Only pixels count here: no DICOM tag is passed on.
+DATA_DIR holds iu_xray/, nih/ and roco/. It prints the number of studies, of warnings and of refusals for each kind.
+Only pixels count here: no DICOM tag is passed on.
 """
 
 import argparse
@@ -15,14 +16,15 @@ import radscribe
 from radscribe.processing import read_image
 
 
-def measure(model: str, iu_xray: Path, roco: Path, images: list[Path]) -> dict[str, list[int]]:
+def measure(model: str, data_dir: Path, images: list[Path]) -> dict[str, list[int]]:
     pipeline = radscribe.load_pipeline(model)
-    chests, figures = radscribe.load_dataset("iu_xray", iu_xray)["test"], radscribe.load_dataset("roco", roco)["test"]
+    chests, others, figures = (radscribe.load_dataset(n, data_dir / n)["test"] for n in ("iu_xray", "nih", "roco"))
     kinds = {
         "IU X-Ray test studies": (row["images"][:2] for row in chests),
         "the first 100 of them, inverted": (
             [255 - np.asarray(row["images"][0])] for row in itertools.islice(chests, 100)
         ),
+        "NIH test images": (row["images"] for row in others),
         "ROCO's CT, MRI and ultrasound test figures": (
             row for row in figures if row["modality"] in ("CT", "MRI", "ultrasound")
         ),
@@ -34,18 +36,15 @@ def measure(model: str, iu_xray: Path, roco: Path, images: list[Path]) -> dict[s
 
     counts = {}
     for kind, studies in kinds.items():
-        warnings = [result[0]["warnings"] for result in pipeline(studies, batch_size=16, max_new_tokens=1)]
-        counts[kind] = [
-            len(warnings),
-            sum(any(text.startswith(("The image", "View")) for text in own) for own in warnings),
-        ]
+        results = [result[0] for result in pipeline(studies, batch_size=16, max_new_tokens=1)]
+        warned = sum(any(text.startswith(("The image", "View")) for text in own["warnings"]) for own in results)
+        counts[kind] = [len(results), warned, sum("refused" in own for own in results)]
     return counts
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("iu_xray", type=Path)
-    parser.add_argument("roco", type=Path)
+    parser.add_argument("data_dir", type=Path)
     parser.add_argument("images", nargs="*", type=Path)
     print(json.dumps(measure(**vars(parser.parse_args())), indent=1))

@@ -19,10 +19,25 @@ from radscribe.hub.evaluations import summary_of
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parent.parent / "docs"
 CHEST = ("bleu4", "rougeL", "meteor", "cider", "mesh_micro_f1_4", "mesh_auroc_4", "mesh_abnormal_as_normal")
-CAPTION = ("rouge1", "cider", "bleu4", "meteor", "modality_accuracy")
 CHEST_CLAIMS = ("finding_f1", "finding_precision", "finding_recall", "abnormal_called_normal", "normal_called_abnormal")
 CHEST_CLAIMS += ("side_right", "unsupported")
-CAPTION_CLAIMS = ("invented", "disease_precision", "side_right", "modality_right", "plane_right", "region_right")
+CAPTION_CLAIMS = ("invented", *(f"{a}_{b}" for a in ("modality", "plane", "region") for b in ("stated", "right")))
+SEEDS = ("finding_f1", "micro_f1_4", "abnormal_called_normal", "normal_called_abnormal", "plain_precision")
+SEEDS += ("plain_claims", "hedged_precision", "side_right", "one_side_stated", "one_side_right", "head_auroc")
+POINTS = {name: ("validation", name) for name in ("sensitive", "balanced", "specific", "frontal view alone")}
+POINTS["balanced"] = ("validation", "iu_xray")
+NIH = {
+    "table_auroc_6": "the head's AUROC, six findings",
+    "PA_table_auroc_6": "the same in PA views",
+    "AP_table_auroc_6": "the same in AP views",
+    "table_micro_f1_6": "the text's F1, six findings",
+    "shuffled_table_micro_f1_6": "the same with the texts shuffled",
+    "table_normal_called_abnormal": "normal called abnormal",
+    "table_side_stated": "side stated",
+    "table_side_right": "side agrees with the box",
+    "pointing_game": "the map peaks in the box",
+    "chance": "the same by chance",
+}
 
 Rows = list[list[str]]
 
@@ -31,20 +46,50 @@ def read(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def over_seeds() -> Rows:
-    ways = read("chest-seeds")
+def over_seeds(columns: dict[str, tuple[str, str]], scores: dict[str, str]) -> Rows:
+    """`columns` name a split and a way of `chest_claims.py`. A cell is the mean and deviation over seeds."""
 
-    def cell(score: dict[str, Any] | None) -> str:
-        if score is None:
-            return "-"
-        return f"{statistics.mean(score['seeds']):.3f} \u00b1 {statistics.stdev(score['seeds']):.3f}"
+    def cell(split: str, way: str, score: str) -> str:
+        values = [run[score] for run in read(f"chest-claims-{split}")[way] if score in run]
+        return f"{statistics.mean(values):.3f} \u00b1 {statistics.stdev(values):.3f}" if len(values) > 1 else "-"
 
-    rows = [["score", *ways, "pipeline, shuffled", "p against shuffled"]]
-    for name in CHEST:
-        first = ways["pipeline"]["scores"][name]
-        control = [f"{first[key]:.3f}" if key in first else "-" for key in ("shuffled", "p_model_no_better")]
-        rows.append([score_title(name), *(cell(way["scores"].get(name)) for way in ways.values()), *control])
-    return [*rows, ["distinct reports", *(", ".join(map(str, way["distinct"])) for way in ways.values()), "-", "-"]]
+    rows = ([title, *(cell(*own, score) for own in columns.values())] for score, title in scores.items())
+    return [["score", *columns], *rows]
+
+
+def titled(prefix: str, *names: str) -> dict[str, str]:
+    return {prefix + name: score_title(prefix + name) for name in names}
+
+
+def by_split(way: str) -> dict[str, tuple[str, str]]:
+    return {split: (split, way) for split in ("validation", "test")}
+
+
+def context() -> Rows:
+    scores = ("bleu4", "rougeL", "mesh_finding_f1", "mesh_finding_precision", "mesh_head_auroc")
+    rows = (
+        [name, *("-" if own["metrics"].get(score) is None else f"{own['metrics'][score]:.3f}" for score in scores)]
+        for name, own in read("context")["systems"].items()
+    )
+    return [["input", *map(score_title, scores)], *rows]
+
+
+def sections() -> Rows:
+    shares = read("context")["sections_disagree"]
+    faults = {
+        "contradiction": "one section denies what the other states",
+        "impression_only": "the impression has a finding that the findings section lacks",
+        "findings_only": "the findings section has findings, and the impression has none",
+    }
+    rows = ([title, *(f"{own[fault]:.1%}" for own in shares.values())] for fault, title in faults.items())
+    return [["reports in which", *shares], *rows]
+
+
+def details() -> Rows:
+    runs = [read(name)["metrics"] for name in ("caption-imageclef", "caption-full")]
+    scores = ("caption_invented", "caption_disease_precision", "rouge1", "cider", "bertscore")
+    rows = ([score_title(s), *("-" if own[s] is None else f"{own[s]:.3f}" for own in runs)] for s in scores)
+    return [["score", "`verified`", "`full`"], *rows]
 
 
 def experiment(name: str) -> Rows:
@@ -88,18 +133,20 @@ def with_controls(name: str, scores: tuple[str, ...]) -> Rows:
 
 
 def following() -> Rows:
-    shares = read("chest-following")
-    header = ["finding", "set: stated", "set: also contradicted", "cleared: gone", "cleared where it was flagged: gone"]
-    keys = ("set", "set_and_contradicted", "cleared", "cleared_where_flagged")
-    return [header, *([name, *(f"{own[key]:.1%}" for key in keys)] for name, own in shares.items())]
+    shares = read("chest-following").values()
+    checks = {
+        "set": "a finding that is set is stated, with its side",
+        "set_others_stay": "the other claims stay as they were",
+        "cleared": "a finding that is cleared is gone",
+        "cleared_others_stay": "the other claims stay as they were then",
+    }
+    rows = ([title, f"{min(own[check] for own in shares):.1%}"] for check, title in checks.items())
+    return [["studies in which", f"the worst of {len(shares)} findings"], *rows]
 
 
 def image_warnings() -> Rows:
-    counts = read("chest-warnings")
-    return [
-        ["images", "number", "with a warning"],
-        *([kind, str(n), str(warned)] for kind, (n, warned) in counts.items()),
-    ]
+    rows = ([kind, *map(str, counts)] for kind, counts in read("chest-warnings").items())
+    return [["images", "number", "with a warning", "refused"], *rows]
 
 
 def paper_adcnet() -> Rows:
@@ -129,10 +176,14 @@ def paper_swin_bart() -> Rows:
 TABLES: dict[str, Callable[[], Any]] = {
     "chest-controls": lambda: with_controls("chest-r2gen", CHEST),
     "chest-claims": lambda: score_rows(read("chest-r2gen"), [f"mesh_{name}" for name in CHEST_CLAIMS]),
-    "chest-seeds": over_seeds,
+    "chest-seeds": lambda: over_seeds(by_split("iu_xray"), titled("mesh_", *SEEDS) | titled("", "bleu4", "rougeL")),
+    "chest-points": lambda: over_seeds(POINTS, titled("mesh_", *CHEST_CLAIMS[:5])),
+    "chest-nih": lambda: over_seeds(by_split("nih"), NIH),
+    "context": context,
+    "sections": sections,
+    "caption-details": details,
     "chest-following": following,
     "chest-warnings": image_warnings,
-    "caption-controls": lambda: with_controls("caption-imageclef", CAPTION),
     "caption-claims": lambda: score_rows(read("caption-imageclef"), [f"caption_{name}" for name in CAPTION_CLAIMS]),
     "caption-modalities": by_modality,
     "paper-adcnet": paper_adcnet,

@@ -29,7 +29,7 @@ def read_manifest(path: Path, columns: Mapping[Any, str] | None = None) -> list[
     studies = []
     for table, split in _find_tables(path) if path.is_dir() else [(path, None)]:
         (manifest := Manifest(table, columns or {}, [["images"]])).suggest("id")
-        for entry in manifest.entries((), prefix=_prefix(table, split, path)):
+        for entry in manifest.entries(["group"], prefix=_prefix(table, split, path)):
             views = tuple(entry.views[place] for place in frontal_first([view.position for view in entry.views]))
             study = Study.of_columns(entry.id, views, "", entry.cells.pop("group", ""), **_without(entry, "text"))
             studies.append(study.with_result(error=entry.problem))
@@ -52,7 +52,7 @@ def read_reports(path: Path, columns: Mapping[Any, str] | None = None, target: s
         Study(
             own.id, text=joined_text(own.cells, roles), group=own.cells.get("group", ""), details=_without(own, *roles)
         ).with_result(error=own.problem)
-        for own in manifest.entries(roles)
+        for own in manifest.entries([*roles, "group"])
     ]
 
 
@@ -108,7 +108,11 @@ def _read_studies(collection: Collection, path: Path, split: str | None) -> Iter
     manifest.suggest("id", "group")
 
     roles = target_roles(manifest.columns, options.target)
-    for entry in manifest.entries([*roles, "group", "split"], findings, _prefix(path, split, collection.folder)):
+    entries = manifest.entries([*roles, "group", "split"], findings, _prefix(path, split, collection.folder))
+    if "group" in manifest.columns and (blank := [own.place for own in entries if not own.cells["group"]]):
+        harm = "so a patient may fall in two splits; a merged cell is read in its first row only"
+        logger.warning("%s: no patient is named here and in %d more studies, %s", blank[0], len(blank) - 1, harm)
+    for entry in entries:
         if entry.problem:
             logger.warning("%s", entry.problem)
             collection.dropped["a row past a limit"].append(entry.id)
@@ -128,7 +132,9 @@ def _read_studies(collection: Collection, path: Path, split: str | None) -> Iter
 
 
 def _labels_alone(collection: Collection, path: Path, lack: MissingColumnError) -> tuple[Manifest, list[str]]:
-    """A manifest without text, and its columns of labels. If it has no labels either, `lack` is the error."""
+    """A manifest without text, and its columns of labels. It raises `lack` without labels, or with a `target`."""
+    if collection.options.target:
+        raise lack
     with suppress(MissingColumnError):
         manifest = Manifest(path, collection.options.columns, [["images"]])
         findings = label_columns(manifest.table, {column_key(name) for own in manifest.names.values() for name in own})
@@ -136,6 +142,10 @@ def _labels_alone(collection: Collection, path: Path, lack: MissingColumnError) 
             for name in findings:
                 if not any(0 in row_labels(row, [name]).values() for row in manifest.table.rows):
                     logger.warning("%s: %s is never 0. Without text a blank is unknown, and not absent", path, name)
+            used = {*map(column_key, manifest.columns.values()), *map(column_key, findings)}
+            if unused := [name for name in manifest.table.columns if column_key(name) not in used]:
+                advice = f"if one of {', '.join(unused)} holds them, pass --columns text=NAME"
+                logger.warning("%s is read as labels without reports; %s", path, advice)
             return manifest, findings
     raise lack
 

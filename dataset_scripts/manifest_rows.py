@@ -149,6 +149,8 @@ def joined_text(cells: Mapping[str, Any], roles: Sequence[str]) -> str:
 
 def _text_cell(row: Row, column: str) -> str:
     cell = row.get(column)
+    if isinstance(cell, dict) and column_key(column) == "findings":  # the probabilities that `generate` writes
+        return ""
     if isinstance(cell, list | dict):
         raise ValueError(f"{row.place}: {column} must be text")
     return "" if cell is None or cell != cell else str(cell).strip()  # pandas writes NaN into JSON

@@ -3,6 +3,7 @@
 import csv
 import functools
 import itertools
+import logging
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ Records = Iterator[tuple[str, list[str]]]
 _HEADER_SEARCH_ROWS = 20
 _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 30, 40
 _MARKDOWN_FENCE = re.compile(r"\A```\w*$|^```\s*\Z", re.MULTILINE)
+
+logger = logging.getLogger(__name__)
 
 
 class MissingColumnError(ValueError):
@@ -92,7 +95,10 @@ def _open(path: Path, required: Required) -> tuple[list[str], Iterator[Row]]:
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path}: an .xls workbook, or one with a password; save the table as CSV or .xlsx")
     if data.startswith(b"PK\x03\x04"):
-        return _under_header(path, [functools.partial(_sheet, own) for own in read_sheets(path, data)], choices)
+        sheets = read_sheets(path, data)
+        for place in [place for sheet in sheets if (place := _header_place(sheet, choices))][1:]:
+            logger.warning("%s: this sheet is not read, since an earlier one has these columns too", place)
+        return _under_header(path, [functools.partial(_sheet, own) for own in sheets], choices)
     if (text := decode(data, path)).startswith("```"):
         text = _MARKDOWN_FENCE.sub("", text)
     if not text.strip():
@@ -127,6 +133,11 @@ def _found(names: Sequence[str]) -> str:
 
 def _missing(choices: Sequence[tuple[str, ...]], keys: Container[str]) -> list[str]:
     return [names[0] for names in choices if not any(column_key(name) in keys for name in names)]
+
+
+def _header_place(sheet: list[tuple[str, list[str]]], choices: Sequence[tuple[str, ...]]) -> str | None:
+    first = sheet[:_HEADER_SEARCH_ROWS]
+    return next((place for place, cells in first if not _missing(choices, set(map(column_key, cells)))), None)
 
 
 def _sheet(records: list[tuple[str, list[str]]], strict: bool) -> Records:

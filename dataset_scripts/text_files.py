@@ -13,6 +13,8 @@ import charset_normalizer
 MOST_CHARACTERS = 100_000  # in one text or cell
 MOST_NESTING = 50
 
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
 
 def read_bytes(path: Path) -> bytes:
     try:
@@ -31,7 +33,9 @@ def read_text(path: Path) -> str:
 
 def decode(data: bytes, path: Path) -> str:
     # Left to itself, the library takes some short Windows-1252 tables for UTF-16, and some in UTF-8 for Windows-1252.
-    offered = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in data else ["utf_8", "cp1252"]
+    offered = (
+        ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in data[:4] or data[:2] in _UTF16_MARKS else ["utf_8", "cp1252"]
+    )
     matches = charset_normalizer.from_bytes(data, cp_isolation=offered, threshold=100, preemptive_behaviour=False)
     if (match := min(matches, key=lambda own: own.encoding != "utf_8", default=None)) is None:
         raise ValueError(f"{path}: not a text file in UTF-8, UTF-16 or Windows-1252")

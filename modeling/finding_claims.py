@@ -38,7 +38,7 @@ def grade(
         is_sided = flagged.new_tensor([name in learned for name in config.finding_names])
         is_sure = chance >= torch.where(best == 2, config.side_thresholds[1], config.side_thresholds[0])
         side = (best + 1) * (is_sure & is_sided & flagged & (chance > 0))
-    side = torch.where(given_sides > 0, given_sides, side) * states
+    side = torch.where(given_sides != 0, given_sides.clamp(min=0), side) * states
     return torch.stack([torch.where(states, stated, unstated), side], dim=-1)
 
 

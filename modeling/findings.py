@@ -13,6 +13,7 @@ Findings = Tensor | Mapping[str, bool | str] | Sequence[Mapping[str, bool | str]
 NO_FINDING = "No Finding"
 UNKNOWN = -2  # the label of a finding that a study's source does not record
 SIDES = (None, "left", "right", "bilateral")
+_GIVEN_SIDES = {side: place for place, side in enumerate(SIDES) if side} | {"unspecified": -1}
 
 
 def label_targets(labels: Tensor, config: ADCNetConfig) -> tuple[Tensor, Tensor]:
@@ -72,7 +73,7 @@ def overrule(states: Tensor, supplied: Findings | None, config: ADCNetConfig) ->
 
 
 def read_supplied(supplied: Findings | None, config: ADCNetConfig, like: Tensor) -> tuple[Tensor, Tensor]:
-    """The caller's findings, shaped as `like`: 1, 0 or NaN for each, and its place in `SIDES`."""
+    """The caller's findings, shaped as `like`: 1, 0 or NaN for each, and its place in `SIDES` or -1 for none."""
     names, studies = config.finding_names, like.shape[0]
     sides = torch.zeros_like(like, dtype=torch.long)
     if supplied is None:
@@ -84,7 +85,7 @@ def read_supplied(supplied: Findings | None, config: ADCNetConfig, like: Tensor)
         codes = [[1 if isinstance(row.get(n), str) else row.get(n) for n in names] for row in rows]
         values = torch.tensor([[torch.nan if code is None else float(code) for code in row] for row in codes])
         sides = sides.new_tensor(
-            [[SIDES.index(v) if isinstance(v := row.get(n), str) else 0 for n in names] for row in rows]
+            [[_GIVEN_SIDES.get(v, 0) if isinstance(v := row.get(n), str) else 0 for n in names] for row in rows]
         )
     if values.shape != (studies, len(names)):
         raise ValueError(f"findings has shape {tuple(values.shape)}, not ({studies} studies, {len(names)} findings)")
@@ -103,9 +104,9 @@ def _diseases(config: ADCNetConfig) -> list[int]:
 
 
 def _checked(row: Mapping[str, bool | str], config: ADCNetConfig) -> Mapping[str, bool | str]:
-    names, sides = config.finding_names, SIDES if config.claims else ()
+    names, sides = config.finding_names, _GIVEN_SIDES if config.claims else ()
     if not isinstance(row, Mapping) or any(isinstance(value, str) and value not in sides for value in row.values()):
-        also = ", or to left, right or bilateral" if sides else ""
+        also = ", or to left, right, bilateral or unspecified" if sides else ""
         raise ValueError(f"findings must map names to True or False{also}, as in {{{names[0]!r}: True}}")
     if unknown := [name for name in row if name not in names]:
         raise ValueError(f"unknown finding {unknown[0]!r}; this model has: {', '.join(names)}")

@@ -57,6 +57,7 @@ def read_header(source: Path | bytes) -> Header | None:
 def _header(dataset: Any) -> Header:
     is_capture = text_of(dataset, "SOPClassUID").startswith(_SECONDARY_CAPTURE)
     kind = " ".join(text_of(dataset, keyword) for keyword in ("SeriesDescription", "ImageType")).lower()
+    stored_as = getattr(dataset, "file_meta", {}).get("MediaStorageSOPClassUID")
     return Header(
         study=text_of(dataset, "StudyInstanceUID"),
         instance=text_of(dataset, "SOPInstanceUID"),
@@ -64,7 +65,7 @@ def _header(dataset: Any) -> Header:
         patient=text_of(dataset, "PatientID"),
         position=position_of(dataset),
         number=next((number for number in numbers_of(dataset, "InstanceNumber") if number == number), 0),
-        has_pixels="Rows" in dataset,
+        has_pixels="Rows" in dataset or "Image Storage" in getattr(stored_as, "name", ""),  # it may be cut short
         tags={keyword: text_of(dataset, keyword).upper() for keyword in ("Modality", "BodyPartExamined")},
         is_capture=is_capture,
         is_sheet=bool(_SHEET.search(kind) or (is_capture and _SCREEN.search(kind))),

@@ -98,7 +98,7 @@ def _pixel_shape(dataset: Any, frame: int, notes: list[str]) -> float:
     """A pixel's height over its width, from the first tag that gives a believable one."""
     measures = frame_settings(dataset, frame, "PixelMeasuresSequence")
     for source, keyword in ((measures, "PixelSpacing"), *((dataset, keyword) for keyword in _SHAPE_TAGS)):
-        if len(sides := numbers_of(source, keyword)) == 2:
+        if len(sides := numbers_of(source, keyword)) == 2 and any(sides):  # equipment writes zeros for "unknown"
             if all(side > 0 for side in sides) and 1 / _MOST_STRETCH <= sides[0] / sides[1] <= _MOST_STRETCH:
                 return sides[0] / sides[1]
             notes.append(f"its {keyword} cannot be right, so it was ignored")

@@ -8,7 +8,7 @@ import numpy as np
 
 from .dicom_headers import Header, read_dataset, read_header
 from .dicom_reading import is_dicom
-from .dicom_views import frontal_first
+from .dicom_views import frontal_first, view_of
 from .image_reading import IMAGE_SUFFIXES, ImageError, read_reduced
 from .safety import foreign_tags, tag_in_words
 
@@ -53,11 +53,9 @@ def select_studies(path: Path, meant_for: Mapping[str, Sequence[str]], group: bo
         meant_for: For DICOM keywords, the values that the model is for. Empty if it is for any image.
     """
     files = _files_of(path)
-    has_index, wants_grey = (
-        any(file.name.upper() == "DICOMDIR" for file in files),
-        any(files.values()) and bool(meant_for),
-    )
-    selection = select_among(files, meant_for, group, lambda file: _other_fault(file, has_index, wants_grey))
+    discs = [file.parent for file in files if file.name.upper() == "DICOMDIR"]
+    wants_grey = any(files.values()) and bool(meant_for)
+    selection = select_among(files, meant_for, group, lambda file: _other_fault(file, discs, wants_grey))
     if not selection.studies:
         why = next((f" for this model; {line}" for line in selection.account()), "")
         raise FileNotFoundError(f"{path}: the folder holds no image{why}")
@@ -111,7 +109,7 @@ def _dicom_fault(header: Header, meant_for: Mapping[str, Sequence[str]]) -> str 
     return None
 
 
-def _other_fault(file: Path, has_index: bool, wants_grey: bool) -> str | None:
+def _other_fault(file: Path, discs: Sequence[Path], wants_grey: bool) -> str | None:
     """A file that is missing or damaged is kept, so that its error is reported."""
     try:
         with file.open("rb") as opened:
@@ -119,7 +117,7 @@ def _other_fault(file: Path, has_index: bool, wants_grey: bool) -> str | None:
                 return "a damaged index" if file.name.upper() == "DICOMDIR" else None
         if not file.name.lower().endswith(IMAGE_SUFFIXES):
             return "not an image"
-        if has_index and not file.name.lower().endswith((".dcm", ".dicom")):
+        if any(map(file.is_relative_to, discs)) and not file.name.lower().endswith((".dcm", ".dicom")):
             return "a picture beside a DICOMDIR, and not one of its images"
         if wants_grey and (image := read_reduced(file, 64)).mode == "RGB":
             return (
@@ -136,14 +134,20 @@ def _spare_images(study: Files) -> dict[Path, str]:
     """What a study has beside its own views."""
     headers, spare, seen = {file: header for file, header in study.items() if header}, {}, set()
     for file, header in headers.items():
+        # A frontal view gives way only to a better one that may be frontal too.
+        rivals = [own for own in headers.values() if not (_is(header, "frontal") and _is(own, "lateral"))]
         if header.instance and (header.instance, header.number, header.position) in seen:
             spare[file] = "a second copy of an image"
-        elif header.is_capture and not all(other.is_capture for other in headers.values()):
+        elif header.is_capture and not all(other.is_capture for other in rivals):
             spare[file] = "a secondary capture in a study that has the modality's own images"
-        elif header.is_raw and not all(other.is_raw or other.is_capture for other in headers.values()):
+        elif header.is_raw and not all(other.is_raw or other.is_capture for other in rivals):
             spare[file] = "an unprocessed image in a study that has processed ones"
         seen.add((header.instance, header.number, header.position))
     return spare
+
+
+def _is(header: Header, view: str) -> bool:
+    return view_of(header.position) == view
 
 
 def in_order(images: Files) -> list[Path]:

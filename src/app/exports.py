@@ -32,7 +32,7 @@ def as_record(review: Review, vocabulary: Vocabulary) -> dict[str, Any]:
         "model_text": joined(draft.text),
         "edited": text != written,
         "findings": draft.probabilities,
-        "overruled": review.overruled,
+        "overruled": {name: own for name, own in review.overruled.items() if own or name in draft.flagged},
         "warnings": [*draft.warnings, *disagreements(review, vocabulary)],
         "removed": draft.removed,
         "model": draft.name,
@@ -61,17 +61,21 @@ def is_reviewed(review: Review) -> bool:
 
 def as_manifest(studies: Sequence[tuple[Entry, Review]], vocabulary: Vocabulary) -> str:
     """JSON Lines of the edited and accepted studies. Columns that start with `model` hold what the model wrote."""
+    for entry, review in studies:
+        is_behind = review.model is None or (not review.text and review.is_behind(len(entry.files)))
+        if is_behind and review.state in ("edited", "accepted"):
+            raise ValueError(f"{review.label}: its text is not up to date; open it, or skip it")
     if not (reviewed := [(entry, review) for entry, review in studies if is_reviewed(review)]):
         raise ValueError("no study is edited or accepted yet")
     uses, lines = Counter(review.label.strip() for _, review in reviewed), []
-    has_splits = all(entry.split for entry, _ in reviewed)
+    has_splits = any(entry.split for entry, _ in reviewed)
     for entry, review in reviewed:
         label, record = review.label.strip(), as_record(review, vocabulary)
         # Rows with one id would be read as the views of one study.
         row: dict[str, Any] = {"id": label if label and uses[label] == 1 else f"{label}-{entry.key[:8]}"}
         row |= {"images": entry.files, "text": record["text"], **(review.sections if len(review.sections) > 1 else {})}
         row |= {"indication": review.indication, "group": entry.patient} | (
-            {"split": entry.split} if has_splits else {}
+            {"split": entry.split or "train"} if has_splits else {}
         )
         added, removed = corrections(review, vocabulary)
         row |= review.labels(vocabulary) | {"state": review.state, "added": added, "removed": removed}

@@ -14,6 +14,7 @@ from radscribe.processing.vocabulary import Vocabulary
 
 Text = dict[Literal["findings", "impression"], Annotated[str, Field(max_length=MOST_CHARACTERS // 2)]]
 Short = Annotated[str, Field(max_length=2000)]
+Overruled = dict[str, bool | Side | Literal["unspecified"]]
 
 
 class Strict(BaseModel):
@@ -43,21 +44,36 @@ class Draft(Strict):
     unsure: float = 0.0
 
 
+class Basis(Strict):
+    """All that a model's text depends on."""
+
+    overruled: Overruled
+    operating_point: Short | None
+    indication: Short
+    views: int
+
+
 class Review(Strict):
-    """`written` is the model's text under the `overruled` findings, and `text` the person's own, if they typed any."""
+    """`written` is the model's text as it was `written_for`, and `text` the person's own, if they typed any."""
 
     label: Short = ""
     state: Literal["new", "edited", "accepted", "skipped"] = "new"
     indication: Short = ""
     operating_point: Short | None = None
-    overruled: dict[str, bool | Side] = {}
+    overruled: Overruled = {}
     model: Draft | None = None
     written: Text | None = None
+    written_for: Basis | None = None
     text: Text | None = None
 
     @property
     def sections(self) -> Mapping[Any, str]:
         return self.text or self.written or (self.model.text if self.model else {})
+
+    def is_behind(self, views: int) -> bool:
+        """Whether something that `written` depends on has changed since."""
+        now = {name: getattr(self, name) for name in ("overruled", "operating_point", "indication")}
+        return self.written_for not in (None, Basis(**now, views=views))
 
     def changed(self, changes: Mapping[str, Any]) -> "Review":
         """`overruled` changes finding by finding, and `None` takes one back."""

@@ -16,7 +16,7 @@ from radscribe.processing.dicom_reading import is_dicom
 from radscribe.processing.study_files import is_collection, select_among
 
 from .reviews import Review
-from .workspace import Entry
+from .workspace import Entry, stamp_of
 
 
 def listed_studies(
@@ -35,7 +35,8 @@ def listed_studies(
             label = Path(study.id).relative_to(path if path.is_dir() else path.parent).as_posix()
             patient = _pseudonyms(read_header(Path(study.id)), secret)["patient"]
         facts = {"files": study.images, "patient": patient, "split": study.details.get("split", "")}
-        entry = Entry.model_construct(key=study_key(Study.of_files("", sorted(study.images) or [study.id])), **facts)
+        key = study_key(Study.of_files(stamp := stamp_of(study.images), sorted(study.images) or [study.id]))
+        entry = Entry.model_construct(key=key, stamp=stamp, **facts)
         yield entry, Review(label=printable(label)[:2000], indication=study.indication[:2000])
 
 

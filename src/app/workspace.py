@@ -1,5 +1,6 @@
 """The worklist and its reviews, in a folder or in memory. Each change is one transaction, so a crash loses none."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -17,6 +18,8 @@ from .reviews import Review, Strict
 WORKSPACE_FORMAT_VERSION = 1
 
 _FILE, _UPLOADS = "reviews.sqlite", "uploads"
+_OF_THE_MODEL = ("model", "written", "written_for")
+_STAMPED_BYTES = 4096
 _TABLES = (
     "CREATE TABLE studies (key TEXT PRIMARY KEY, entry TEXT NOT NULL, review TEXT NOT NULL)",
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -29,6 +32,7 @@ class Entry(Strict):
     Args:
         files: Its views. In a workspace, an upload's path starts from that folder, so that the folder can move.
         study, patient: They tell which files and studies belong together. A tag's own value is never kept.
+        stamp: The `stamp_of` its files when they were listed.
     """
 
     key: str
@@ -36,7 +40,20 @@ class Entry(Strict):
     study: str = ""
     patient: str = ""
     split: str = ""
+    stamp: str = ""
     is_upload: bool = False
+
+
+def stamp_of(files: Iterable[str]) -> str:
+    """It changes when another image takes a file's place, as on the next disc. Empty if a file cannot be opened."""
+    digest = hashlib.sha256()
+    try:
+        for file in map(Path, sorted(files)):
+            with file.open("rb") as opened:
+                digest.update(b"%d " % file.stat().st_size + opened.read(_STAMPED_BYTES))
+    except OSError:
+        return ""
+    return digest.hexdigest()[:16]
 
 
 class ConflictError(Exception):
@@ -97,17 +114,23 @@ class Workspace:
     def change(self, key: str, changes: Mapping[str, Any], text_before: Any) -> Review:
         """A new `text` replaces only the one that its writer saw, so that two tabs cannot overwrite each other."""
         with self._transaction() as database:
-            review = _get(database, key)[1]
+            entry, review = _get(database, key)
             if "text" in changes and review.text not in (text_before, changes["text"]):
                 raise ConflictError(review)
+            if "written_for" in changes and review.changed(changes).is_behind(len(entry.files)):  # from a stale page
+                changes = {name: own for name, own in changes.items() if name not in _OF_THE_MODEL}
             review = review.changed(changes)
             database.execute("UPDATE studies SET review = ? WHERE key = ?", [_stored(review), key])
         return review
 
     def keep_upload(self, entry: Entry, review: Review, contents: Iterable[tuple[str, bytes]]) -> Entry:
-        """Store the files, as a new study or as further views of the one with this key."""
+        """Store the files, as a new study or as further views of the one with this key, unless it has them."""
         if self.folder is None:
             raise ValueError("this app has no workspace, so it keeps no upload")
+        with self._transaction() as database:
+            is_known = database.execute("SELECT 1 FROM studies WHERE key = ?", [entry.key]).fetchone()
+        kept = [Path(path).read_bytes() for path in self.paths(self.get(entry.key)[0])] if is_known else []
+        contents = [(name, content) for name, content in contents if content not in kept]
         (own := self.folder / _UPLOADS / secrets.token_hex(8)).mkdir(parents=True)
         files = []
         with writing(own):
@@ -123,7 +146,10 @@ class Workspace:
         return entry
 
     def paths(self, entry: Entry) -> list[str]:
-        return [str(self.folder / file) if self.folder else file for file in entry.files]
+        paths = [str(self.folder / file) if self.folder else file for file in entry.files]
+        if entry.stamp and stamp_of(paths) not in ("", entry.stamp):
+            raise ValueError(f"{paths[0]}: this study's files have changed since it was listed, so skip it")
+        return paths
 
 
 def _stored(part: Strict) -> str:

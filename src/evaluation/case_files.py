@@ -23,7 +23,7 @@ def text_cell(row: Row, column: str) -> str:
     return row[column]
 
 
-def read_texts(path: Path, split: str, data: DataOptions) -> list[Study]:
+def read_texts(path: Path, split: str, data: DataOptions, keep_whole: bool = False) -> list[Study]:
     """Studies with a text alone, from a manifest, a ReXrank file, or a split of `annotation.json`."""
     if entries := rexrank_entries(path):
         return references_of(entries, data.target)
@@ -35,8 +35,16 @@ def read_texts(path: Path, split: str, data: DataOptions) -> list[Study]:
         studies = read_reports(path, data.columns)
     # A manifest of several splits gives the one that is asked for.
     splits = [SPELLINGS.get(str(study.details.get("split")).lower()) for study in studies]
-    is_mixed = None not in splits and len(set(splits)) > 1
+    is_mixed = not keep_whole and None not in splits and len(set(splits)) > 1
     return [study for study, own in zip(studies, splits, strict=True) if own == split or not is_mixed]
+
+
+def read_references(path: Path, split: str, data: DataOptions, predictions: Path, id_column: str) -> list[Study]:
+    """Those of the split, or all of a manifest if there is a prediction for each of its studies."""
+    studies, whole = (read_texts(path, split, data, keep_whole) for keep_whole in (False, True))
+    if len(studies) == len(whole) or rexrank_entries(predictions):
+        return studies
+    return whole if len(read_table(predictions, [id_column], keep_bad_rows=True).rows) == len(whole) else studies
 
 
 def _holds_splits(path: Path) -> bool:

@@ -23,7 +23,7 @@ from radscribe.inference.vocabularies import load_vocabulary, stored_vocabulary
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 
 from . import labellers
-from .case_files import read_cases, read_texts
+from .case_files import read_cases, read_references, read_texts
 from .cases import refuse
 from .options import RunningOptions, ScoringOptions, Split
 from .plug_ins import plug_in, read_metric_file
@@ -77,15 +77,11 @@ def evaluate_model(
     from .model_outputs import ModelRun
 
     folder, cache, readers = _new_folder(output_dir), _path(cache_dir), readers_of(scoring, model)
-    trained = (recipe := stored_recipe(model)).get("data", {})
-    if trained.get("dataset") == dataset:
-        # A model that writes sections can be scored on any target, so the usual one stays the default.
-        names = _ROW_OPTIONS - ({"target"} if recipe.get("text", {}).get("sections") else set())
-        inherited = {name: value for name, value in trained.items() if name in names}
-        data = parse_options(inherited | data.model_dump(exclude_unset=True))
+    recipe = stored_recipe(model)
+    data = with_trained_options(data, dataset, recipe)
     source = _load_split(dataset, data_dir, data, split)
     studies = source.studies or []
-    run = ModelRun(model, running, trained.get("max_views"), cache)
+    run = ModelRun(model, running, recipe.get("data", {}).get("max_views"), cache)
 
     with _claimed(folder):
         cases = _write(run, studies, folder)
@@ -97,6 +93,16 @@ def evaluate_model(
             facts["maps"] = maps
         blind = {seen.id: scored_text(seen, seen) for seen in run.from_context(cases) or ()}
         return _score(cases, source, scoring, readers, folder, cache, facts, running.device, blind)
+
+
+def with_trained_options(data: DataOptions, dataset: str, recipe: Mapping[str, Any]) -> DataOptions:
+    """On the data set that a recipe trained on, the options that are not set are those that chose its rows."""
+    if (trained := recipe.get("data", {})).get("dataset") != dataset:
+        return data
+    # A model that writes sections can be scored on any target, so the usual one stays the default.
+    names = _ROW_OPTIONS - ({"target"} if recipe.get("text", {}).get("sections") else set())
+    inherited = {name: value for name, value in trained.items() if name in names}
+    return parse_options(inherited | data.model_dump(exclude_unset=True))
 
 
 def _write(run: "ModelRun", studies: Sequence[Study], folder: Path | None) -> list[Study]:
@@ -158,7 +164,7 @@ def score_file(
     if dataset and data_dir:
         source = _load_split(dataset, data_dir, data, split)
     else:
-        studies = read_texts(Path(references), split, data) if references else None
+        studies = read_references(Path(references), split, data, Path(predictions), id_column) if references else None
         source = _Source(studies, read_texts(Path(train), "train", data) if train else [])
     cases, order, problems = read_cases(Path(predictions), source.studies, id_column, prediction_column, data.target)
     for problem in problems:

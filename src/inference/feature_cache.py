@@ -22,7 +22,7 @@ from radscribe.processing.read_ahead import read_ahead, reading_threads
 
 from .precision import DTYPES
 
-_VERSION = 3  # raise it when the same files and settings would give other features
+_VERSION = 4  # raise it when the same files and settings would give other features
 _BATCH_SIZE = 16
 _ROWS_FILE, _INDEX_FILE = "rows.float16", "index.json"
 

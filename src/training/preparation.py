@@ -32,7 +32,7 @@ from .fingerprints import data_fingerprint, first_fingerprint
 from .labelling import finding_settings, label_splits, language_of, unlearned_sides, vocabulary_for, with_sides
 from .lora import add_lora
 from .recipe import Recipe
-from .sources import datasets_of, read_splits, weights_of
+from .sources import datasets_of, read_splits, weights_of, with_both_sections
 from .unseen import without_unseen
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
@@ -71,6 +71,8 @@ def prepare_run(
     data, findings = recipe.data, finding_names(recipe.model)
     as_read, vocabulary = read_splits(data, data_dir), vocabulary_for(recipe.model)
     _require_text(recipe, as_read[0], data_dir)
+    if recipe.text.sections and data.target is None:
+        as_read = [list(map(with_both_sections, split)) for split in as_read]
     splits, labeller = label_splits(recipe, as_read, findings, is_resumed=checkpoint is not None)
     if recipe.text.remove_unseen:
         splits = [[without_unseen(study, vocabulary) for study in split] for split in splits]

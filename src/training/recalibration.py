@@ -14,6 +14,7 @@ from accelerate.utils import send_to_device
 from radscribe.dataset_scripts.loading import load_studies
 from radscribe.dataset_scripts.options import DataOptions
 from radscribe.dataset_scripts.study import Study
+from radscribe.evaluation.runs import with_trained_options
 from radscribe.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, require_unused, staged
 from radscribe.hub.cards import calibration_facts, render_card, with_scores
 from radscribe.hub.model_files import add_endpoint_files, save_model
@@ -63,7 +64,10 @@ def calibrate(
     loaded, processor, config = pipeline.model, pipeline.processor, pipeline.model.config
     if not (config.capabilities.findings or config.claims):
         raise ValueError(f"{model}: it has no heads to calibrate")
-    views = stored_recipe(model).get("data", {}).get("max_views") if config.capabilities.several_views else 1
+    data = with_trained_options(data, dataset, recipe := stored_recipe(model))  # so that `evaluate` has the same split
+    if dataset == "manifest" and dataset in config.trained_on:
+        logger.warning("%s was trained on a manifest; studies that it has learned would make it too sure", model)
+    views = recipe.get("data", {}).get("max_views") if config.capabilities.several_views else 1
     splits = [
         [study.with_first_views(views) for study in own]
         for own in load_studies(dataset, Path(data_dir), data, ["train", "validation"])

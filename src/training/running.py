@@ -10,6 +10,8 @@ from accelerate.utils import gather_object
 
 from radscribe.folders import locked
 from radscribe.hub.publishing import Destination, Uploader
+from radscribe.inference.adapters import base_of
+from radscribe.inference.loading import locate
 
 from .add_ons import AddOn
 from .checkpoints import latest_checkpoint
@@ -47,6 +49,11 @@ def train(
         raise ValueError(
             "an adapter needs its base, so train without --push_to_hub; `radscribe publish` merges the two"
         )
+    base = recipe.model.start_from if recipe.model.lora else None
+    while base:
+        if Path(base).resolve() == output_dir.resolve():
+            raise ValueError(f"{output_dir}: the adapter needs this model as its base, so choose another output_dir")
+        base = base_of(locate(base))
     require_trackers(recipe.training.trackers)
     add_ons = [*add_ons_of(recipe), *add_ons]
     accelerator = start_processes(recipe.training, any(add_on.leaves_parameters_idle for add_on in add_ons))

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from radscribe.dataset_scripts.folders import beside
 from radscribe.dataset_scripts.loading import collect, load_studies
+from radscribe.dataset_scripts.manifest_rows import joined_text
 from radscribe.dataset_scripts.options import DataOptions
 from radscribe.dataset_scripts.study import Study
+from radscribe.processing.sections import SECTIONS
 
 from .recipe import DataSection
 
@@ -44,6 +46,12 @@ def read_splits(data: DataSection, data_dir: Path) -> list[list[Study]]:
         ]
         for studies in splits
     ]
+
+
+def with_both_sections(study: Study) -> Study:
+    """The default target is the findings alone, from which a model would unlearn the impression."""
+    is_findings = study.text and study.text == study.sections.get("findings")
+    return replace(study, text=joined_text(study.sections, SECTIONS)) if is_findings else study
 
 
 def _mixed(main: list[Study], data: DataSection, data_dir: Path) -> list[Study]:

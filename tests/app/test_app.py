@@ -278,3 +278,35 @@ def test_a_space_folder_starts_without_radscribe_installed(claims_home, tmp_path
         assert httpx.get(f"http://127.0.0.1:{port}/page/main.js", trust_env=False).status_code == 200
     finally:
         space.kill()
+
+
+def test_a_draft_outlasts_a_change_of_window_and_follows_a_tick_that_was_cut_off(reviewer):
+    reviewer.upload({"a.png": NORMAL})
+    reviewer.page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(reviewer.text).to_have_value(re.compile("heart is normal"))
+    reviewer.page.route("**/read", lambda route: route.abort(), times=1)
+    reviewer.finding("Cardiomegaly").check()
+    expect(reviewer.messages).to_contain_text("The server cannot be reached.")
+    reviewer.press("Summary")
+    reviewer.press("Export the manifest")
+    expect(reviewer.page.locator("#summary-messages")).to_contain_text("Study 1: its text is not up to date")
+    reviewer.reload()
+    expect(reviewer.text).to_have_value(re.compile("There is cardiomegaly"))
+    reviewer.text.fill("There is cardiomegaly. I think.")
+    reviewer.finding("Cardiomegaly").uncheck()
+    reviewer.wait()
+    reviewer.press("Summary")
+    assert json.loads(reviewer.export("Export the manifest")[1])["Cardiomegaly"] == 0
+
+
+def test_a_side_can_be_removed_and_a_new_view_takes_back_an_acceptance(reviewer):
+    views = [dicom(np.asarray(draw_sided(False, "left", 999, own)), StudyInstanceUID="1.2.3") for own in (True, False)]
+    reviewer.upload({"lateral.dcm": views[0]})
+    reviewer.press("Accept")
+    expect(reviewer.states()).to_have_text(["accepted"])
+    reviewer.upload({"again.dcm": views[0], "frontal.dcm": views[1]})
+    expect(reviewer.page.locator("#views figcaption")).to_have_text(["lateral.dcm", "frontal.dcm"])
+    expect(reviewer.states()).to_have_text(["new"])
+    expect(reviewer.text).to_have_value(re.compile("a left pleural effusion"))
+    reviewer.page.get_by_label("Side of Pleural Effusion").select_option("")
+    expect(reviewer.text).to_have_value(re.compile("There is a pleural effusion"))

@@ -17,6 +17,7 @@ from radscribe.app.reviews import Draft, Review
 from radscribe.app.worklist import listed_studies
 from radscribe.app.workspace import Entry, Workspace
 from radscribe.cli import main
+from radscribe.dataset_scripts.finding_labels import read_finding_labels
 from radscribe.processing import Vocabulary
 
 
@@ -169,3 +170,32 @@ def test_a_model_without_claims_has_a_map_for_a_finding_and_a_caveat_on_attentio
         assert heart["layers"] and "Cardiomegaly" in heart["caveat"] and effusion["layers"] is None
     else:
         assert all(own["layers"] and "only the decoder's attention" in own["caveat"] for own in (heart, effusion))
+
+
+def test_a_stale_page_cannot_replace_the_text_that_follows_another_tabs_tick(tmp_path):
+    (workspace := Workspace(tmp_path)).add([(Entry(key="k", files=["a.png"]), Review())])
+    basis = {"overruled": {}, "operating_point": None, "indication": "", "views": 1}
+    ticked = {"overruled": {"Edema": True}}
+    workspace.change("k", ticked | {"written": {"findings": "Edema."}, "written_for": basis | ticked}, None)
+    after = workspace.change("k", {"written": {"findings": "Clear."}, "written_for": basis, "label": "x"}, None)
+    assert (after.written, after.label) == ({"findings": "Edema."}, "x")
+
+
+def test_a_review_does_not_pass_to_another_image_at_the_same_path(claims_home, tmp_path):
+    pipeline, workspace = radscribe.load_pipeline(claims_home / "model"), Workspace(tmp_path / "work")
+    for seed in (1, 1, 2):
+        draw_sided(True, None, seed).save(tmp_path / "IM1.png")
+        workspace.add(listed_studies(tmp_path / "IM1.png", pipeline, {}, ""))
+    (earlier, _), (later, _) = workspace.studies()
+    assert workspace.paths(later) == [str(tmp_path / "IM1.png")]
+    with pytest.raises(ValueError, match="files have changed since it was listed"):
+        workspace.paths(earlier)
+
+
+def test_the_manifest_keeps_a_split_and_serves_as_a_table_of_ones_own_findings(tmp_path):
+    draft = Draft(name="m", text={"findings": "Clear."}, probabilities={"Azygos Lobe": 0.1})
+    review = Review(state="accepted", model=draft, overruled={"Azygos Lobe": True})
+    studies = [(Entry(key=key, files=[key], split=split), review) for key, split in (("a", "test"), ("b", ""))]
+    (file := tmp_path / "manifest.jsonl").write_text(exports.as_manifest(studies, Vocabulary()))
+    assert [json.loads(line)["split"] for line in file.read_text().splitlines()] == ["test", "train"]
+    assert list(read_finding_labels(file).values()) == [{"Azygos Lobe": 1}] * 2

@@ -108,7 +108,7 @@ DEFECTS = {
     "a wrong high bit": (dicom(TWELVE, BitsStored=12, HighBit=15), "High Bit"),
     "too few stored bits": (dicom(TWELVE, BitsStored=10, HighBit=9), "more bits"),
     "a spacing of 0": (
-        dicom(TWELVE[::2].copy(), bits=12, PixelSpacing=[0, 0], PixelAspectRatio=[2, 1]),
+        dicom(TWELVE[::2].copy(), bits=12, PixelSpacing=[0, 0.2], PixelAspectRatio=[2, 1]),
         "PixelSpacing",
     ),
     "a large colour profile": (encoded(Image.fromarray(PICTURE), icc_profile=bytes(2_000_000)), None),

@@ -9,6 +9,7 @@ import sys
 import pytest
 from helpers import DINO, ROOT, draw, run, run_python, tiny_recipe
 from huggingface_hub import ModelCard
+from matplotlib.cbook import get_sample_data
 from pydicom.data import get_testdata_file
 from transformers import AutoConfig, AutoModel
 
@@ -18,6 +19,7 @@ from radscribe.hub.cards import render_card
 from radscribe.hub.evaluations import read_evaluations
 from radscribe.hub.pack_starter import pack_starter
 from radscribe.processing import read_image
+from radscribe.processing.safety import REFUSAL
 from radscribe.starters import STARTERS
 from radscribe.training.recipe import Recipe
 from radscribe.training.recipe_files import load_recipe
@@ -30,7 +32,9 @@ def test_the_starters_fit_in_40_megabytes():
     assert sum(path.stat().st_size for folder in STARTERS.values() for path in folder.iterdir()) <= 40_000_000
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("chest-small", "adcnet-iu-cpu"), ("caption-small", "caption-roco-cpu")])
+@pytest.mark.parametrize(
+    ("name", "recipe"), [("chest-small", "adcnet-claims-cpu"), ("caption-small", "caption-claims-cpu")]
+)
 def test_a_starter_comes_from_its_recipe_and_has_a_current_card(name, recipe):
     folder = STARTERS[name]
     settings = load_recipe(str(folder / "recipe.yaml"))
@@ -72,7 +76,16 @@ def test_the_demo_writes_prose_for_each_image(capsys):
     texts = [block.splitlines()[1].strip() for block in capsys.readouterr().out.strip().split("\n\n")]
     assert len(set(texts)) == 4
     assert all(text[0].isupper() and text.endswith(".") and "<" not in text for text in texts)
-    assert "xxxx" not in " ".join(texts).lower() and "heart" in texts[0] and "pleura" in texts[0]
+    assert "xxxx" not in " ".join(texts).lower() and texts[0].startswith("Findings: ")
+    assert "CT" in texts[1] and "MRI" in texts[2] and "ltrasound" in texts[3]
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", STARTERS)
+def test_a_starter_refuses_a_logo_and_a_photograph(name):
+    files = [get_sample_data(file, asfileobj=False) for file in ("logo2.png", "grace_hopper.jpg")]
+    for (result,) in radscribe.load_pipeline(name)(files):
+        assert result["refused"] and result["generated_text"] == REFUSAL and not result["claims"]
 
 
 @pytest.mark.download
@@ -107,7 +120,7 @@ def test_an_installed_wheel_generates(tmp_path):
     paths = os.pathsep.join([str(site), *(path for path in sys.path if path.endswith("site-packages"))])
     command = [sys.executable, "-S", site / "bin/radscribe", "generate", "chest-small", CHEST, "--json"]
     record = json.loads(run(*command, cwd=tmp_path, PYTHONPATH=paths))  # -S keeps the editable install out
-    assert len(record["text"].split()) > 5 and len(record["findings"]) == 14
+    assert len(record["text"].split()) > 5 and len(record["findings"]) == 30
 
 
 @pytest.mark.download

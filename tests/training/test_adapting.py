@@ -59,7 +59,8 @@ def test_another_architecture_is_refused(trained, own, capsys):
 
 
 @pytest.mark.download
-def test_a_starter_can_be_fine_tuned(own):
-    assert fine_tune("chest-small", "--max_steps=1", "--max_train_studies=8", "--max_validation_studies=2") == 0
+@pytest.mark.parametrize(("words", "findings"), [([], 30), (["--finding_names=[Cardiomegaly, Pleural Effusion]"], 2)])
+def test_a_starter_can_be_fine_tuned(own, words, findings):
+    assert fine_tune("chest-small", "--max_steps=1", "--max_train_studies=8", "--max_validation_studies=2", *words) == 0
     assert "non-commercial-research" in Path("tuned/README.md").read_text()
-    assert len(radscribe.load_pipeline("./tuned")("0.png")[0]["findings"]) == 14
+    assert len(radscribe.load_pipeline("./tuned")("0.png")[0]["findings"]) == findings

@@ -66,3 +66,10 @@ def test_a_folder_that_peft_saved_is_a_model(trained, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": None}))
     with pytest.raises(OSError, match="set base_model_name_or_path"):
         radscribe.load_pipeline(tmp_path)
+
+
+def test_an_adapter_is_never_trained_over_its_base(trained, drawn_data, tmp_path, capsys):
+    base = str(shutil.copytree(trained["adcnet"], tmp_path / "base"))
+    data = ["--dataset=iu_xray", "--data_dir", str(drawn_data["adcnet"])]
+    assert main(["train", "--start_from", base, "--lora", *data, "--output_dir", base, "--overwrite"]) == 1
+    assert "needs this model as its base" in capsys.readouterr().err and (tmp_path / "base/model.safetensors").exists()

@@ -22,11 +22,11 @@ export class Findings {
 
   row(name) {
     const tick = make("input", { type: "checkbox", ariaLabel: name });
-    const choices = [new Option("side?", ""), ...SIDES.map((side) => new Option(side, side))];
+    const choices = [new Option("no side", ""), ...SIDES.map((side) => new Option(side, side))];
     const side = make("select", { ariaLabel: `Side of ${name}` }, ...choices);
     const parts = { tick, side, certainty: make("span", { className: "hint" }), fill: make("i"), mark: make("b"), number: make("span") };
     tick.onchange = () => this.set(name, tick.checked);
-    side.onchange = () => this.set(name, side.value || true);
+    side.onchange = () => this.set(name, side.value || (this.review.model.flagged[name]?.side ? "unspecified" : true));
     const title = make("button", { onclick: () => this.showMap(name) }, name);
     const bar = make("span", { className: "bar" }, parts.fill, parts.mark);
     return { ...parts, element: make("div", { className: "finding" }, tick, title, parts.certainty, side, bar, parts.number) };
@@ -35,8 +35,7 @@ export class Findings {
   set(name, state) {
     const flag = this.review.model.flagged[name];
     const isModels = typeof state === "string" ? state === flag?.side : state === Boolean(flag);
-    // If the reviewer's text says otherwise, the tick must stand against it.
-    this.overrule(name, isModels && this.typed?.[name] !== !state ? null : state);
+    this.overrule(name, isModels && !this.review.text ? null : state); // the reviewer's text may say otherwise
   }
 
   /** `labels` are the findings as the server reads them from the reviewer's text. */
@@ -49,7 +48,7 @@ export class Findings {
       if (inText !== undefined && inText !== Boolean(flag)) this.typed[name] = inText;
       const isPresent = given === undefined ? this.typed[name] ?? Boolean(flag) : given !== false;
       row.tick.checked = isPresent;
-      row.side.value = typeof given === "string" ? given : (isPresent && flag?.side) || "";
+      row.side.value = typeof given === "string" ? given.replace("unspecified", "") : (isPresent && flag?.side) || "";
       row.side.style.visibility = isPresent && this.session.sided.includes(name) ? "" : "hidden";
       const isChanged = given !== undefined || name in this.typed;
       row.certainty.textContent = isChanged ? (isPresent ? "set" : "cleared") : flag?.certainty ?? (own.certainty === "unsure" ? "unsure" : "");

@@ -48,7 +48,7 @@ export function ask(question, ...answers) {
 export function asUpload(file, bytes = file.size) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve({ name: file.name, content: reader.result.split(",")[1] ?? "" });
+    reader.onload = () => resolve({ name: file.webkitRelativePath || file.name, content: reader.result.split(",")[1] ?? "" });
     reader.onerror = () => reject(new Error(`${file.name}: it cannot be read`));
     reader.readAsDataURL(file.slice(0, bytes));
   });

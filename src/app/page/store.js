@@ -1,15 +1,20 @@
 // The studies and their reviews. Each change is written in the browser before anything else happens to it.
 // With a workspace it waits there until the server has it. Without one, the browser is its only home.
 
-import { asUpload, call, newKey } from "./parts.js";
+import { asUpload, call, newKey, same } from "./parts.js";
 
 const RETRY_MS = 1500;
-const EMPTY = { label: "", state: "new", indication: "", operating_point: null, overruled: {}, model: null, written: null, text: null };
+const EMPTY = { label: "", state: "new", indication: "", operating_point: null, overruled: {}, model: null, written: null, written_for: null, text: null };
 
 function changed(review, changes) {
   const pairs = Object.entries({ ...review.overruled, ...changes.overruled }).filter(([, state]) => state !== null);
   return { ...review, ...changes, overruled: Object.fromEntries(pairs) };
 }
+
+/** What the model's text for a study would depend on now, and whether two of those are equal. */
+export const basisOf = ({ entry, review: { overruled, operating_point, indication } }) => ({ overruled, operating_point, indication, views: entry.files.length });
+const ordered = (basis) => basis && [Object.entries(basis.overruled).sort(), basis.operating_point, basis.indication, basis.views];
+export const sameBasis = (first, second) => same(ordered(first), ordered(second));
 
 /** Events: `change` with a study's key or none, `status`, and `problem` with a message. */
 class Store extends EventTarget {
@@ -52,12 +57,16 @@ class Store extends EventTarget {
 
   async addViews(key, files) {
     const study = this.studies.get(key);
+    const before = study.entry.files.length;
     study.entry = await this.keep(study.entry, study.review, { files });
+    const { state, text, overruled } = study.review, isEdited = text || Object.keys(overruled).length;
+    if (study.entry.files.length > before && state === "accepted") this.change(key, { state: isEdited ? "edited" : "new" });
   }
 }
 
 class WorkspaceStore extends Store {
   waiting = new Map(); // by key: the changes that the server lacks, and the text that they replace
+  refused = new Map(); // by key: why the server would not take them, which must not hold up the other studies
   tab = newKey();
 
   async open() {
@@ -98,6 +107,7 @@ class WorkspaceStore extends Store {
       text_before: "text" in earlier.changes ? earlier.text_before : study.review.text,
     });
     this.remember(key);
+    this.refused.delete(key);
     study.review = changed(study.review, changes);
     this.tell("change", key);
     this.send();
@@ -117,17 +127,22 @@ class WorkspaceStore extends Store {
   }
 
   async sendAll() {
-    const next = () => [...this.waiting].find(([key]) => !this.studies.get(key)?.conflict);
+    const next = () => [...this.waiting].find(([key]) => !this.studies.get(key)?.conflict && !this.refused.has(key));
     for (let pair; (pair = next()); ) {
       const [key, own] = pair;
       this.tell("status", this.failure ?? "Saving");
+      let stored;
       try {
-        await call("change", { key, ...own });
+        stored = await call("change", { key, ...own });
         this.sent = (this.sent ?? 0) + 1;
       } catch (error) {
         if (error.status === 409) {
           this.studies.get(key).conflict = { text: error.answer.review.text };
           this.tell("change", key);
+          continue;
+        }
+        if (error.status === 400) {
+          this.refused.set(key, `${this.studies.get(key)?.review.label ?? key}: ${error.message}`);
           continue;
         }
         this.failure = `Not saved yet: ${error.message}`;
@@ -138,8 +153,10 @@ class WorkspaceStore extends Store {
       if (later === own) this.waiting.delete(key);
       else if ("text" in own.changes) later.text_before = own.changes.text;
       this.remember(key);
+      if (own.changes.written_for && !sameBasis(own.changes.written_for, stored.written_for)) await this.refresh().catch(() => {}); // this page was stale
     }
-    this.tell("status", this.waiting.size ? "Not saved yet: choose between two texts." : "Saved");
+    const [cause = "choose between two texts."] = this.refused.values();
+    this.tell("status", this.waiting.size ? `Not saved yet: ${cause}` : "Saved");
   }
 
   move(key) {
@@ -180,8 +197,8 @@ class BrowserStore extends Store {
     const study = this.studies.get(key);
     study.review = changed(study.review, changes);
     // A draft alone can be written again, and a thousand of them would fill the storage.
-    const isDraft = study.review.state === "new" && Object.keys(changes).every((name) => ["model", "written"].includes(name));
-    if (!isDraft) this.put(`review/${key}`, study.review);
+    const isDraft = study.review.state === "new" && Object.keys(changes).every((name) => ["model", "written", "written_for"].includes(name));
+    if (!isDraft || this.get(`review/${key}`)) this.put(`review/${key}`, study.review);
     this.tell("change", key);
   }
 
@@ -195,7 +212,8 @@ class BrowserStore extends Store {
 
   async keep(entry, review, { files = [], example = null }) {
     const earlier = (await done(this.sources("readonly").get(entry.key)))?.uploads ?? [];
-    const uploads = [...earlier, ...(await Promise.all(files.map((file) => asUpload(file))))];
+    const added = await Promise.all(files.map((file) => asUpload(file)));
+    const uploads = [...earlier, ...added.filter(({ content }) => !earlier.some((own) => own.content === content))];
     await done(this.sources("readwrite").put({ uploads, example }, entry.key));
     entry = { ...entry, files: example ? [example] : uploads.map((upload) => upload.name) };
     const entries = this.get("entries") ?? [], place = entries.findIndex((own) => own.key === entry.key);

@@ -2,6 +2,7 @@
 
 import { Findings } from "./findings.js";
 import { button, byId, call, download, make, note, same } from "./parts.js";
+import { basisOf, sameBasis } from "./store.js";
 import { showMap, showPictures, switchMap } from "./viewer.js";
 
 const CHECK_AFTER_MS = 300;
@@ -21,8 +22,8 @@ export class StudyScreen {
 
     byId("label").oninput = (event) => store.change(this.key, { label: event.target.value });
     byId("indication").oninput = (event) => store.change(this.key, { indication: event.target.value });
-    byId("indication").onchange = () => this.steer({}, true);
-    byId("point").onchange = (event) => this.steer({ operating_point: event.target.value }, true);
+    byId("indication").onchange = () => this.steer({});
+    byId("point").onchange = (event) => this.steer({ operating_point: event.target.value });
     byId("restore").onclick = () => this.useModelsText();
     for (const [kind, ending] of [["text", "txt"], ["json", "json"]]) byId(`export-${kind}`).onclick = () => this.export(kind, ending);
     store.addEventListener("change", ({ detail }) => (!detail || detail === this.key) && this.show());
@@ -32,40 +33,43 @@ export class StudyScreen {
     return this.store.studies.get(this.key);
   }
 
-  /** With `anew`, its views have changed, so the model's draft is replaced. */
-  async open(key, anew = false) {
+  /** Whether the model's text has yet to follow a change. */
+  get isBehind() {
+    return !sameBasis(this.study.review.written_for, basisOf(this.study));
+  }
+
+  async open(key) {
     Object.assign(this, { key, reading: null, checked: null, error: null, remark: null, offer: false, undo: null });
     showPictures([], []);
     this.findings.build({});
     byId("sentences").replaceChildren();
     byId("texts").replaceChildren();
     this.show();
-    await this.read(anew, anew);
+    await this.read();
   }
 
-  /** A draft that a person has worked on stays, unless they ask for another. */
-  async read(rewrite, redraft) {
-    const number = ++this.asked, key = this.key, with_pictures = !this.reading;
-    rewrite ||= this.unwritten === key; // an earlier request for a new text may have failed, or been overtaken
-    this.unwritten = rewrite ? key : null;
+  /** A draft that a person has worked on stays, until something that it depends on changes. */
+  async read() {
+    const number = ++this.asked, key = this.key, with_pictures = !this.reading, basis = basisOf(this.study), asked = this.study.review;
     byId("study").ariaBusy = true;
     try {
-      const reading = await call("read", { source: await this.store.source(key), review: this.study.review, with_pictures });
-      const { review, entry } = this.store.studies.get(key), isFresh = !review.model || review.state === "new";
-      const isLast = number === this.asked;
+      const reading = await call("read", { source: await this.store.source(key), review: asked, with_pictures });
+      const study = this.store.studies.get(key), { review, entry } = study, isLast = number === this.asked;
       if (!isLast && key === this.key) return;
-      const changes = { ...(isFresh || redraft ? { model: reading.model } : {}), ...(isFresh || rewrite ? { written: reading.written } : {}) };
+      const isFresh = !review.model || !review.written || review.state === "new", earlier = review.written_for ?? basis;
+      const rewrite = !sameBasis(earlier, basis), redraft = !sameBasis({ ...earlier, overruled: basis.overruled }, basis);
+      const changes = { written_for: basis, ...(isFresh || redraft ? { model: reading.model } : {}), ...(isFresh || rewrite ? { written: reading.written } : {}) };
       if (isLast) {
-        this.unwritten = null;
         this.offer ||= Boolean(rewrite && review.text && !same(reading.written, review.written));
         if (with_pictures) showPictures(reading.pictures, entry.files.map(fileName));
         if (with_pictures || redraft) this.findings.build(reading.findings);
         Object.assign(this, { reading, error: null });
         this.listSentences();
       }
-      if (Object.entries(changes).some(([name, value]) => !same(value, review[name]))) this.store.change(key, changes);
+      const isNews = !sameBasis(review.written_for, basis) || ["model", "written"].some((name) => name in changes && !same(changes[name], review[name]));
+      if (isNews && sameBasis(basis, basisOf(study))) this.store.change(key, changes);
     } catch (error) {
-      if (number === this.asked) this.error = { text: error.message, retry: !error.status && (() => this.read(rewrite, redraft)) };
+      if (number === this.asked) this.error = { text: error.message, retry: !error.status && (() => this.read()) };
     }
     if (number !== this.asked) return;
     byId("study").ariaBusy = false;
@@ -73,14 +77,14 @@ export class StudyScreen {
     this.check();
   }
 
-  steer(changes, redraft = false) {
+  steer(changes) {
     this.edit(changes);
-    this.read(true, redraft);
+    this.read();
   }
 
   edit(changes) {
     this.store.change(this.key, changes);
-    const { text, overruled, state } = this.study.review, next = text || Object.keys(overruled).length ? "edited" : "new";
+    const { text, overruled, state } = this.study.review, next = text || Object.keys(overruled).length || state === "accepted" ? "edited" : "new";
     if (next !== state) this.store.change(this.key, { state: next });
   }
 

@@ -43,13 +43,11 @@ export function takeUploads(store, screen, worklist) {
     for (const study of studies) {
       let key = await home(study, files.length === 1);
       if (key === undefined) return;
-      const isKnown = key !== null;
-      if (isKnown) {
-        await store.addViews(key, study.files);
-      } else key = await store.create(study.facts, label(), { files: study.files });
-      first ??= [key, isKnown];
+      if (key) await store.addViews(key, study.files);
+      else key = await store.create(study.facts, label(), { files: study.files });
+      first ??= key;
     }
-    if (first) worklist.open(...first);
+    if (first) worklist.open(first);
     if (problems.length) screen.say(`Passed over ${problems.slice(0, 5).join("; ")}${problems.length > 5 ? `; and ${problems.length - 5} more` : ""}.`);
   }
 

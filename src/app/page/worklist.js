@@ -15,9 +15,9 @@ export class Worklist {
     byId("skip").onclick = () => this.finish("skipped");
   }
 
-  open(key, anew = false) {
+  open(key) {
     const earlier = this.screen.key;
-    this.screen.open(key, anew);
+    this.screen.open(key);
     this.store.move(key);
     for (const own of [earlier, key]) this.showItem(own);
     const item = this.items.get(key), list = byId("worklist");
@@ -34,7 +34,7 @@ export class Worklist {
 
   /** A study is accepted only once its report is on the screen. */
   finish(state) {
-    if (!this.screen.study || (state === "accepted" && (!this.screen.reading || this.screen.unwritten))) return;
+    if (!this.screen.study || (state === "accepted" && (!this.screen.reading || this.screen.isBehind))) return;
     this.store.change(this.screen.key, { state });
     this.step(1);
   }

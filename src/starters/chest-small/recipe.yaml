@@ -1,29 +1,40 @@
 version: 1
-card: adcnet-iu-cpu
+card: adcnet-claims-cpu
 model:
   type: adcnet
   tower: facebook/dinov2-small
   tower_layers: 8
   start_from: null
   freeze_tower: true
+  lora: 0
   decoder: null
   embeddings: null
+  transplant: raw
   freeze_embeddings_epochs: 0
+  vocabulary: null
   config:
+    feature_layers:
+    - 4
+    - 6
+    - 8
     region_grid: 8
     label_grid: 4
-    hidden_size: 192
-    intermediate_size: 384
+    region_scorers: 5
+    claims: true
+    decoder_sees_image: false
+    use_acff: false
+    use_frfa: false
+    refuse_unfamiliar: true
+    hidden_size: 128
+    intermediate_size: 256
     num_attention_heads: 4
-    encoder_layers: 1
-    decoder_layers: 2
+    decoder_layers: 3
+    dropout: 0.0
     attention_dropout: 0.0
     loss_weighting: fixed
     text_weight: 1.0
-    anomaly_weight: 0.01
-    contrastive_weight: 0.05
 data:
-  target: null
+  target: both
   labels: null
   views: all
   per_image: false
@@ -35,10 +46,29 @@ data:
   licences: null
   columns: {}
   dataset: iu_xray
+  weight: 4.0
+  sources:
+    nih:
+      target: null
+      labels: null
+      views: all
+      per_image: false
+      disjoint: false
+      split_seed: 0
+      check_images: false
+      strict: false
+      reports: null
+      licences: null
+      columns: {}
+      dataset: null
+      data_dir: ../nih
+      weight: 1.0
   max_views: 2
-  view_dropout: 0.4
+  view_dropout: 0.0
+  context_dropout: 0.3
   use_labeller: true
-  finding_edits: 0.5
+  use_coding: true
+  finding_edits: 0.8
   max_train_studies: null
   max_validation_studies: null
 images:
@@ -53,6 +83,7 @@ images:
   - 0.229
   - 0.224
   - 0.225
+  equalize: false
 augmentation:
   flip: 0.0
   rotation: 0.0
@@ -60,19 +91,26 @@ augmentation:
   contrast: 0.0
   noise: 0.0
 text:
-  max_tokens: 80
+  max_tokens: 256
   min_count: 3
   domain_tokens: 0
+  tokenizer: words
+  subwords: 4000
+  language: null
+  sections: true
+  remove_unseen: false
+  plain_wording: true
 training:
   seed: 42
-  epochs: 8
+  epochs: 3
   max_steps: null
   batch_size: 16
   accumulation_steps: 1
-  group_by_length: true
+  group_by_length: false
   optimizer: adamw
-  learning_rate: 0.002
+  learning_rate: 0.003
   tower_learning_rate: null
+  encoder_learning_rate: null
   weight_decay: 0.05
   schedule: cosine
   epoch_decay: 1.0
@@ -84,30 +122,30 @@ training:
   cache_features: true
   num_workers: 0
   best_by:
-  - bleu4
-  - rougeL
-  - finding_f1
+  - text_loss
   patience: null
   fit_thresholds: false
   fit_label_head: true
-  save_steps: 500
+  calibrate: false
+  false_alarms:
+    sensitive: 0.45
+    balanced: 0.23
+    specific: 0.08
+  save_steps: 2000
   keep_checkpoints: 2
   trackers: []
   log_steps: 10
 self_critical:
-  extra_epochs: 3
-  peak_rate: 0.0002
+  extra_epochs: 0
+  peak_rate: 1.0e-05
   samples: 5
-  sample_tokens: 60
+  sample_tokens: 64
   temperature: 1.0
   rewards:
-    bleu4: 2.5
-    rougeL: 1.0
-    cider: 0.05
-    findings: 0.5
-    fluency: 0.03
-  protocol: r2gen
-  neighbours: 8
+    cider: 1.0
+  protocol: plain
+  neighbours: 0
+  pooled_references: false
   anchor_weight: 0.1
 generation:
   num_beams: 1
