@@ -234,7 +234,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         model.encoder.tower.set_trainable(not model.config.freeze_tower)  # loading has made every parameter trainable
         if (source := pretrained_model_name_or_path) is not None:
             where = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
-            if cached_file(source, "generation_config.json", **where, _raise_exceptions_for_missing_entries=False):
+            if _has_file(source, "generation_config.json", where):
                 GenerationConfig.from_pretrained(source, **where)  # the base class passes over one that is damaged
             if model.config.has_familiarity:
                 model.familiarity = Familiarity.load(cached_file(source, FAMILIARITY_FILE, **where))
@@ -271,3 +271,10 @@ def refuse_late_findings(findings: Any, encoder_outputs: ImageEncoding | None) -
 def input_dtype(layer: nn.Module) -> torch.dtype:
     """The dtype that a layer takes. A dynamically quantised one has no parameter to tell it, and takes float32."""
     return next((weight.dtype for weight in layer.parameters() if weight.is_floating_point()), torch.float32)
+
+
+def _has_file(source: Any, name: str, where: dict[str, Any]) -> bool:
+    try:
+        return bool(cached_file(source, name, **where))
+    except OSError:
+        return False

@@ -28,7 +28,8 @@ def image_warnings(
     for number, (is_unlike, is_inverted, own) in enumerate(zip(unlike, inverted, tags, strict=True), start=1):
         image = f"View {number}" if len(tags) > 1 else "The image"
         if is_unlike:
-            yield f"{image} is unlike those that the model was trained on, so the text may mean nothing."
+            cause = " It may be inverted: the model expects bone to be bright." * bool(is_inverted)
+            yield f"{image} is unlike those that the model was trained on, so the text may mean nothing.{cause}"
         elif is_inverted:
             yield f"{image} looks inverted: the model expects bone to be bright."
         for keyword, value in foreign_tags(own, meant_for).items():

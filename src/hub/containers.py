@@ -44,6 +44,6 @@ def write_container(model: str, folder: Path) -> None:
     needs = json.dumps(requirements(["dicom", "serve"]), indent=4)
     project = _PROJECT.format(version=metadata.version("radscribe"), needs=needs)
     with writing(folder):
-        copy_code(folder, ["cli", "hub", "serve"])
+        copy_code(folder, ["cli", "formats", "hub", "serve"])
         for name, text in {"Dockerfile": _DOCKERFILE, "pyproject.toml": project, ".dockerignore": "model\n"}.items():
             (folder / name).write_text(text, encoding="utf-8")

@@ -18,6 +18,8 @@ from radscribe.starters import TOWER_FILE, TOWER_PREFIX
 from .cards import render_card
 from .evaluations import read_evaluations
 
+_HEADS = ("encoder.label_head.", "encoder.facet_head.")
+
 
 def pack_starter(run_dir: Path, folder: Path) -> None:
     """The folder's name chooses the card in `model_cards/`."""
@@ -33,7 +35,7 @@ def pack_starter(run_dir: Path, folder: Path) -> None:
         del weights["lm_head.weight"]
 
     # A probe adds thousands of small weights that nearly cancel, so it keeps its precision.
-    halved = {key: tensor if ".label_head." in key else tensor.half() for key, tensor in weights.items()}
+    halved = {key: tensor if key.startswith(_HEADS) else tensor.half() for key, tensor in weights.items()}
 
     run = json.loads((run_dir / RUN_FILE).read_text(encoding="utf-8"))
     with staged(folder) as scratch:

@@ -92,7 +92,7 @@ def test_structured_reports_file_with_their_studies(export):
     if not shutil.which("dsrdump"):
         pytest.skip("needs DCMTK")
     for own in reports.values():
-        printed = run("sh", "-c", f"dsrdump +Pl +U8 {own.filename} 2>&1")
+        printed = run("bash", "-o", "pipefail", "-c", f"dsrdump +Pl {own.filename} 2>&1 | iconv -f latin1 -t utf8")
         assert "no person has verified" in printed and not re.search("^[EFW]:", printed, re.MULTILINE)
 
 

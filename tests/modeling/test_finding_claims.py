@@ -49,7 +49,7 @@ def test_overruling_changes_nothing_else():
     ("options", "cause"),
     [
         ({"findings": {"Cardiomegaly": "left"}}, "Cardiomegaly has no side"),
-        ({"findings": {"Pneumothorax": "apical"}}, "or to left, right or bilateral"),
+        ({"findings": {"Pneumothorax": "apical"}}, "or to left, right, bilateral or unspecified"),
         ({"point": "careful"}, "no operating point 'careful'; this model has: balanced, specific"),
     ],
 )

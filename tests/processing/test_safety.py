@@ -57,7 +57,7 @@ def test_descriptions_stay(text):
 
 def test_the_pipeline_filters_and_scoring_does_not(trained, drawn_data, tmp_path, monkeypatch, capsys):
     text = "The heart is enlarged. Start diuretics."
-    monkeypatch.setattr(ADCNetProcessor, "batch_decode", lambda self, ids: [text] * len(ids))
+    monkeypatch.setattr(ADCNetProcessor, "decode_sections", lambda self, ids: {"findings": text, "impression": ""})
     pipe, image = radscribe.load_pipeline(trained["adcnet"]), draw(False, True)
     (result,) = pipe(image)
     assert (result["generated_text"], result["removed"]) == ("The heart is enlarged.", ["Start diuretics."])

@@ -7,8 +7,9 @@ from radscribe.training.recipe_files import RECIPES, load_recipe, recipe_yaml
 
 
 def test_the_recipes_that_ship():
-    papers, starters = {"adcnet-iu", "adcnet-mimic", "swin-bart-roco"}, {"adcnet-iu-cpu", "caption-roco-cpu"}
-    assert set(RECIPES) == papers | starters | {"adcnet-iu-ablation", "caption-roco-ablation", "caption-roco-bart"}
+    papers = {"adcnet-iu", "adcnet-mimic", "swin-bart-roco"}
+    small = {"adcnet-iu-cpu", "caption-roco-cpu", "adcnet-claims-cpu", "caption-claims-cpu", "adcnet-context-cpu"}
+    assert set(RECIPES) == papers | small | {"adcnet-iu-ablation", "caption-roco-ablation", "caption-roco-bart"}
 
 
 @pytest.mark.parametrize("name", RECIPES)

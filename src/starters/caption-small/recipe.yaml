@@ -1,15 +1,25 @@
 version: 1
-card: caption-roco-cpu
+card: caption-claims-cpu
 model:
   type: swin_bart
   tower: facebook/dinov2-small
   tower_layers: null
   start_from: null
   freeze_tower: true
+  lora: 0
   decoder: null
   embeddings: null
+  transplant: raw
   freeze_embeddings_epochs: 0
+  vocabulary: null
   config:
+    feature_layers:
+    - 8
+    - 12
+    claims: true
+    detail: verified
+    refuse_unfamiliar: true
+    regional_temperature: 28
     hidden_size: 160
     intermediate_size: 512
     num_attention_heads: 4
@@ -30,9 +40,13 @@ data:
   licences: null
   columns: {}
   dataset: roco
+  weight: 1.0
+  sources: {}
   max_views: 1
   view_dropout: 0.0
+  context_dropout: 0.3
   use_labeller: false
+  use_coding: false
   finding_edits: 0.0
   max_train_studies: null
   max_validation_studies: null
@@ -48,6 +62,7 @@ images:
   - 0.229
   - 0.224
   - 0.225
+  equalize: false
 augmentation:
   flip: 0.0
   rotation: 0.0
@@ -58,9 +73,15 @@ text:
   max_tokens: 40
   min_count: 3
   domain_tokens: 0
+  tokenizer: words
+  subwords: 4000
+  language: null
+  sections: false
+  remove_unseen: false
+  plain_wording: true
 training:
   seed: 42
-  epochs: 7
+  epochs: 10
   max_steps: null
   batch_size: 32
   accumulation_steps: 1
@@ -68,6 +89,7 @@ training:
   optimizer: adamw
   learning_rate: 0.0015
   tower_learning_rate: null
+  encoder_learning_rate: null
   weight_decay: 0.05
   schedule: cosine
   epoch_decay: 1.0
@@ -79,32 +101,31 @@ training:
   cache_features: true
   num_workers: 0
   best_by:
-  - rouge1
-  - cider
+  - text_loss
   patience: null
   fit_thresholds: false
-  fit_label_head: false
+  fit_label_head: true
+  calibrate: false
+  familiarity_margin: 1.1
+  false_alarms:
+    sensitive: 0.45
+    balanced: 0.23
+    specific: 0.08
   save_steps: 500
   keep_checkpoints: 2
   trackers: []
   log_steps: 10
 self_critical:
-  extra_epochs: 3
-  peak_rate: 0.0004
-  samples: 4
-  sample_tokens: 20
-  temperature: 0.65
+  extra_epochs: 0
+  peak_rate: 1.0e-05
+  samples: 5
+  sample_tokens: 64
+  temperature: 1.0
   rewards:
-    rouge1: 1.0
-    cider: 0.6
-    modality: 0.3
-    fluency: 0.003
-    repetition: 0.01
-    coherence: 0.012
-    ending: 0.03
-  protocol: imageclef
+    cider: 1.0
+  protocol: plain
   neighbours: 0
-  pooled_references: true
+  pooled_references: false
   anchor_weight: 0.1
 generation:
   num_beams: 1

@@ -33,6 +33,9 @@ model:
     attention_dropout: 0.0
     loss_weighting: fixed
     text_weight: 1.0
+    side_thresholds:
+    - 0.53
+    - 0.9
 data:
   target: both
   labels: null
@@ -127,6 +130,7 @@ training:
   fit_thresholds: false
   fit_label_head: true
   calibrate: false
+  familiarity_margin: 1.35
   false_alarms:
     sensitive: 0.45
     balanced: 0.23

@@ -11,6 +11,7 @@ model:
     region_grid: 8
     label_grid: 4
     region_scorers: 5
+    side_thresholds: [0.53, 0.9]  # below that, "bilateral" was mostly wrong on validation data
     claims: true
     decoder_sees_image: false
     use_acff: false
