@@ -21,6 +21,7 @@ from .caption_facets import facet_settings
 from .recipe import ModelSection, Recipe
 
 _TEXTS_CHECKED = 1000
+_NAMED = 3
 
 logger = logging.getLogger(__name__)
 
@@ -75,16 +76,16 @@ def label_splits(
         return labelled, None
     unlabelled = sum(not study.labels for study in studies)
     lacking = [name for name in findings if any(study.labels and name not in study.labels for study in studies)]
-    _check_readable(
-        recipe, [study for study in splits[0] if study.text] or studies, bool(unlabelled or lacking), is_resumed
-    )
+    needs_labeller = bool(unlabelled or (lacking and not recipe.model.start_from))
+    _check_readable(recipe, [study for study in splits[0] if study.text] or studies, needs_labeller, is_resumed)
     if unread := [name for name in findings if name not in {*vocabulary.terms, NO_FINDING}]:
         logger.warning("the vocabulary has no words for %s, so no text is checked for that", ", ".join(unread))
     if not (unlabelled or lacking):
         return labelled, None
     labeller = vocabulary.name
     if unlabelled < len(studies):
-        gaps = [*([f"{unlabelled} studies"] if unlabelled else []), *lacking]
+        gaps = [f"{unlabelled} studies"] if unlabelled else []
+        gaps += lacking if len(lacking) <= _NAMED else [f"{len(lacking)} findings"]
         labeller = f"a label table and, for {' and '.join(gaps)} that it lacks, {labeller}"
     if recipe.data.use_coding:
         labeller = f"the indexers' MeSH coding and, for findings that it lacks, {labeller}"
@@ -142,17 +143,20 @@ def with_labels(study: Study, findings: Sequence[str], vocabulary: Vocabulary, l
                 f"the study {study.id} has no labels, and the labeller has no finding {name!r}: give a table that has "
                 "it, add it to model.vocabulary, or set finding_names"
             )
-    labels = labels_of(study.text, read_report(study.text, vocabulary), vocabulary, missing)
+    if not (claims := read_report(study.text, vocabulary)).readable and study.labels:
+        return study  # what its table lacks stays unknown
+    labels = labels_of(study.text, claims, vocabulary, missing)
     codes = {name: STATE_CODES.get(label.state or "") for name, label in labels.items()}
     return dataclasses.replace(study, labels=study.labels | codes)
 
 
 def _check_readable(recipe: Recipe, studies: Sequence[Study], labeller_is_used: bool, is_resumed: bool) -> None:
     """Settings that train on a text's claims cannot work on text that the vocabulary cannot read."""
+    is_inherited = recipe.text.plain_wording and recipe.model.start_from  # it then leaves such a text as it is
     needs = {
-        "data.finding_edits": recipe.data.finding_edits,
+        "data.finding_edits": recipe.data.finding_edits and not is_inherited,
         "the findings reward": recipe.self_critical.extra_epochs and recipe.self_critical.rewards.get("findings"),
-        "text.plain_wording": recipe.text.plain_wording and not recipe.model.start_from,
+        "text.plain_wording": recipe.text.plain_wording and not is_inherited,
         "best_by finding_f1": "finding_f1" in recipe.training.best_by,
         "training.fit_label_head": recipe.training.fit_label_head and labeller_is_used,
     }

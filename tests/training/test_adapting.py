@@ -8,6 +8,7 @@ from helpers import CASES, draw, report, write_csv
 
 import radscribe
 from radscribe.cli import main
+from radscribe.processing.finding_rules import CHEXPERT_LABELS
 
 
 def own_report(heart, fluid):
@@ -64,3 +65,11 @@ def test_a_starter_can_be_fine_tuned(own, words, findings):
     assert fine_tune("chest-small", "--max_steps=1", "--max_train_studies=8", "--max_validation_studies=2", *words) == 0
     assert "non-commercial-research" in Path("tuned/README.md").read_text()
     assert len(radscribe.load_pipeline("./tuned")("0.png")[0]["findings"]) == findings
+
+
+def test_a_model_with_plain_wording_is_fine_tuned_on_labelled_reports_in_another_language(claims_home, own):
+    rows = [[n, "0.png", "Das Herz ist vergr\u00f6\u00dfert. Kein Erguss.", *[n % 2] * 14] for n in range(20)]
+    write_csv(Path("de.csv"), [["id", "images", "text", *CHEXPERT_LABELS], *rows])
+    words = ["--start_from", str(claims_home / "model"), "--data_dir=de.csv", "--output_dir=de", "--max_steps=1"]
+    assert main(["train", *words]) == 0
+    assert "erguss" in radscribe.load_pipeline("./de").processor.tokenizer.get_vocab()
