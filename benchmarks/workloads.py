@@ -1,15 +1,17 @@
 """The work that speed.py times: each piece from stock parts, and from radscribe. Every text runs to its full length."""
 
+import copy
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import timm
 import torch
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import BartConfig, BartForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -21,11 +23,10 @@ from radscribe.modeling import (
     SwinBartConfig,
     SwinBartForConditionalGeneration,
 )
-from radscribe.modeling.modeling_radscribe import ImageEncoding
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.training.optimization import build_optimizer
 from radscribe.training.recipe import TrainingSection
-from radscribe.training.stepping import freeze_batch_norm
+from radscribe.training.stepping import batch_norms, freeze_batch_norm
 
 Work = Callable[[], object]
 
@@ -45,61 +46,92 @@ class StockReporter(nn.Module):
         both = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sizes.items()}
         self.bart = BartForConditionalGeneration(BartConfig(vocab_size=760, d_model=512, **both))
 
-    def regions(self, pixels: Tensor) -> Tensor:
-        return self.projection(self.tower(pixels.flatten(0, 1)).flatten(2).mT.reshape(len(pixels), -1, 2048))
+    def regions(self, pixels: Tensor, tower: nn.Module | None = None) -> Tensor:
+        features = tower(pixels.flatten(0, 1)) if tower else self.tower(pixels.flatten(0, 1)).flatten(2).mT
+        return self.projection(features.reshape(len(pixels), -1, 2048))
+
+    def forward(self, pixels: Tensor, tower: nn.Module | None) -> Tensor:
+        return self.bart.generate(inputs_embeds=self.regions(pixels, tower), **REPORT)
 
 
-def adcnet(device: torch.device, dtype: torch.dtype = torch.float32) -> ADCNetForConditionalGeneration:
-    return optimize(ADCNetForConditionalGeneration(ADCNetConfig()).to(device, dtype).eval())
+class StockCaptioner(nn.Module):
+    """Swin-B, a linear layer, pooling to 29 tokens, and BART-base's decoder."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tower = timm.create_model("swin_base_patch4_window7_224", num_classes=0, global_pool="")
+        self.projection = nn.Linear(1024, 768)
+        sizes = {"decoder_layers": 6, "decoder_attention_heads": 12, "decoder_ffn_dim": 3072, "encoder_layers": 0}
+        self.bart = BartForConditionalGeneration(BartConfig(vocab_size=30522, d_model=768, **sizes))
+
+    def forward(self, pixels: Tensor, tower: nn.Module | None) -> Tensor:
+        regions = self.projection(tower(pixels) if tower else self.tower(pixels).flatten(1, 2))
+        return self.bart.generate(encoder_outputs=BaseModelOutput(F.adaptive_avg_pool1d(regions.mT, 29).mT), **CAPTION)
 
 
-def pixels(studies: int, device: torch.device) -> Tensor:
-    return torch.randn(studies, 2, 3, 224, 224, device=device)
+def pictures(*shape: int) -> Tensor:
+    """Soft shapes, which differ from one another as noise does not."""
+    coarse = torch.randn(int(np.prod(shape)), 3, 7, 7, generator=torch.Generator().manual_seed(0))
+    return F.interpolate(coarse, 224, mode="bicubic").unflatten(0, shape)
 
 
-def stock_decoding(model: nn.Module, memory: Tensor, options: dict[str, int]) -> Work:
-    return lambda: model.generate(encoder_outputs=BaseModelOutput(memory), **options)
-
-
-def stock_report_decoding(device: torch.device) -> Work:
-    return stock_decoding(StockReporter().bart.to(device).eval(), torch.randn(STUDIES, 98, 512, device=device), REPORT)
-
-
-def our_report_decoding(device: torch.device) -> Work:
-    memory = torch.randn(STUDIES, 98, 512, device=device)
-    encoding = ImageEncoding(memory, mask=memory.new_ones(STUDIES, 98, dtype=torch.bool))
-    return partial(adcnet(device).generate, encoder_outputs=encoding, **REPORT)
-
-
-def stock_caption_decoding(device: torch.device) -> Work:
-    sizes = {"decoder_layers": 6, "decoder_attention_heads": 12, "decoder_ffn_dim": 3072, "encoder_layers": 0}
-    model = BartForConditionalGeneration(BartConfig(vocab_size=30522, d_model=768, **sizes))
-    return stock_decoding(model.to(device).eval(), torch.randn(STUDIES, 29, 768, device=device), CAPTION)
-
-
-def our_caption_decoding(device: torch.device) -> Work:
-    model = optimize(SwinBartForConditionalGeneration(SwinBartConfig()).to(device).eval())
-    return partial(
-        model.generate, encoder_outputs=ImageEncoding(torch.randn(STUDIES, 29, 768, device=device)), **CAPTION
+@cache
+@torch.no_grad()
+def plain(is_reporter: bool) -> nn.Module:
+    """No two weights are equal, or an export would merge them. Batch norm has the statistics of `pictures`."""
+    torch.manual_seed(0)
+    model = (
+        ADCNetForConditionalGeneration(ADCNetConfig())
+        if is_reporter
+        else SwinBartForConditionalGeneration(SwinBartConfig())
     )
+    for name, weight in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            weight.fill_(0.05)  # with each block at full strength, a random ResNet magnifies any rounding
+        if weight.ndim == 1:
+            weight += 0.01 * torch.randn_like(weight)
+    if norms := batch_norms(model):
+        for norm in norms:
+            norm.momentum = None
+        model.encoder.tower.train()(pictures(8))
+    return model.eval()
 
 
-def stock_pixels_to_text(studies: int, device: torch.device) -> Work:
-    model, views = StockReporter().to(device).eval(), pixels(studies, device)
-    return torch.no_grad()(lambda: model.bart.generate(inputs_embeds=model.regions(views), **REPORT))
+@cache
+def ours(is_reporter: bool, way: str, device: torch.device) -> nn.Module:
+    model = copy.deepcopy(plain(is_reporter))
+    if way == "int8":
+        return optimize(model, "onnx", quantize="int8", calibration=pictures(16))
+    dtype = choose_dtype("auto", device) if way == "auto" else torch.float32
+    return optimize(model.to(device, dtype), way)
 
 
-def our_pixels_to_text(studies: int, device: torch.device) -> Work:
-    return partial(adcnet(device, choose_dtype("auto", device)).generate, pixels(studies, device), **REPORT)
+@cache
+def stock(is_reporter: bool, device: torch.device) -> nn.Module:
+    return (StockReporter() if is_reporter else StockCaptioner()).to(device).eval()
+
+
+def stock_to_text(shape: tuple[int, ...], way: str | None, device: torch.device) -> Work:
+    """With a `way`, its tower is the graph that radscribe runs: the most that a user could gain by exporting theirs."""
+    tower = way and ours(len(shape) > 1, way, device).encoder.tower
+    return torch.no_grad()(partial(stock(len(shape) > 1, device), pictures(*shape).to(device), tower))
+
+
+def our_to_text(shape: tuple[int, ...], way: str, device: torch.device) -> Work:
+    options = REPORT if len(shape) > 1 else CAPTION
+    return partial(ours(len(shape) > 1, way, device).generate, pictures(*shape).to(device), **options)
 
 
 def training_step(
-    loss: Callable[[Tensor, Tensor], Tensor], optimizer: torch.optim.Optimizer, device: torch.device
+    model: nn.Module, loss: Callable[[Tensor, Tensor], Tensor], optimizer: torch.optim.Optimizer, device: torch.device
 ) -> Work:
-    views, labels = pixels(STUDIES, device), torch.randint(4, 760, (STUDIES, 60), device=device)
+    """Both sides freeze batch norm, as the recipes do, and take bfloat16 where the hardware has it."""
+    views, labels = pictures(STUDIES, 2).to(device), torch.randint(4, 760, (STUDIES, 60), device=device)
+    freeze_batch_norm(model.train())
+    autocast = torch.autocast(device.type, torch.bfloat16, enabled=choose_dtype("auto", device) == torch.bfloat16)
 
     def step() -> None:
-        loss(views, labels).backward()
+        autocast(loss)(views, labels).backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -108,17 +140,19 @@ def training_step(
 
 def stock_training(device: torch.device) -> Work:
     model = StockReporter().to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
-    return training_step(lambda x, y: model.bart(inputs_embeds=model.regions(x), labels=y).loss, optimizer, device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    return training_step(
+        model, lambda x, y: model.bart(inputs_embeds=model.regions(x), labels=y).loss, optimizer, device
+    )
 
 
 def our_training(device: torch.device) -> Work:
-    """As the recipes train: frozen batch norm, a fused optimiser, and bfloat16 where the hardware has it."""
-    model, findings = adcnet(device).train(), torch.randint(2, (STUDIES, 14), device=device).float()
-    freeze_batch_norm(model.encoder.tower)
-    autocast = torch.autocast(device.type, torch.bfloat16, enabled=choose_dtype("auto", device) == torch.bfloat16)
-    loss = autocast(lambda x, y: model(x, labels=y, finding_labels=findings).loss)
-    return training_step(loss, build_optimizer(model, TrainingSection()), device)
+    model = optimize(ADCNetForConditionalGeneration(ADCNetConfig()).to(device))
+    findings, optimizer = (
+        torch.randint(2, (STUDIES, 14), device=device).float(),
+        build_optimizer(model, TrainingSection()),
+    )
+    return training_step(model, lambda x, y: model(x, labels=y, finding_labels=findings).loss, optimizer, device)
 
 
 def jpeg() -> bytes:
@@ -146,22 +180,37 @@ def our_reading(device: torch.device) -> Work:
 
 @dataclass(frozen=True)
 class Workload:
-    """`sides` build the stock work and ours. Quick work has more `repeats` per run."""
+    """`sides` build the work, and the first is the stock stack in float32. Quick work has more `repeats` per run."""
 
     title: str
-    sides: tuple[Callable[[torch.device], Work], ...]
+    sides: dict[str, Callable[[torch.device], Work]]
+    images: int
     repeats: int = 1
 
+    def sides_on(self, device: torch.device) -> list[str]:
+        """ONNX is for a CPU, and compiling for a GPU."""
+        return [name for name in self.sides if ("compile" if device.type == "cpu" else "ONNX") not in name]
 
-def both_ways_to_text(studies: int) -> tuple[Callable[[torch.device], Work], ...]:
-    return partial(stock_pixels_to_text, studies), partial(our_pixels_to_text, studies)
+
+def to_text(title: str, *shape: int, repeats: int = 1) -> Workload:
+    sides = {
+        "stock": partial(stock_to_text, shape, None),
+        "stock, ONNX tower": partial(stock_to_text, shape, "onnx"),
+        "stock, ONNX int8 tower": partial(stock_to_text, shape, "int8"),
+        "radscribe, torch": partial(our_to_text, shape, "auto"),
+        "radscribe, compile": partial(our_to_text, shape, "compile"),
+        "radscribe, ONNX": partial(our_to_text, shape, "onnx"),
+        "radscribe, ONNX int8": partial(our_to_text, shape, "int8"),
+    }
+    return Workload(title, sides, int(np.prod(shape)), repeats)
 
 
 WORKLOADS = {
-    "report": Workload("ADCNet decoding, 16 studies, float32", (stock_report_decoding, our_report_decoding), 2),
-    "caption": Workload("Swin-BART decoding, 16 images, float32", (stock_caption_decoding, our_caption_decoding)),
-    "batch": Workload("ADCNet from pixels to text, 16 studies", both_ways_to_text(STUDIES)),
-    "single": Workload("the same, 1 study", both_ways_to_text(1), 3),
-    "training": Workload("ADCNet training step, 16 studies, tower included", (stock_training, our_training)),
-    "jpeg": Workload("a full-size JPEG to a tensor", (stock_reading, our_reading), 10),
+    "batch": to_text("ADCNet, 16 studies", STUDIES, 2),
+    "single": to_text("ADCNet, 1 study", 1, 2, repeats=3),
+    "caption": to_text("Swin-BART, 16 images", STUDIES),
+    "training": Workload(
+        "ADCNet training step, 16 studies", {"stock": stock_training, "radscribe, torch": our_training}, 2 * STUDIES
+    ),
+    "jpeg": Workload("a full-size JPEG to a tensor", {"stock": stock_reading, "radscribe": our_reading}, 1, 10),
 }

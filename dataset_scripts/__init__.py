@@ -1,44 +1,22 @@
 """One `datasets` loader per collection, all with the same kind of row."""
 
-import os
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from datasets import DatasetDict, IterableDatasetDict
-
-from .arrow_rows import RadiologyImage, features_of, to_dataset
-from .loading import collect, parse_options, register_dataset
 from .options import DataOptions
 from .study import Study, View
 
+if TYPE_CHECKING:
+    from .dataset_dicts import load_dataset
+    from .loading import register_dataset
+
 __all__ = ["DataOptions", "Study", "View", "load_dataset", "register_dataset"]
 
-_STREAM_SHARDS = 64
+# These import `datasets`, which takes a second. Reading a manifest or a table of reports does without it.
+_HOMES = {"load_dataset": ".dataset_dicts", "register_dataset": ".loading"}
 
 
-def load_dataset(
-    name: str, data_dir: str | os.PathLike[str], *, streaming: bool = False, **options: Any
-) -> DatasetDict | IterableDatasetDict:
-    """Load a collection from the folder that it was downloaded to.
-
-    Args:
-        name: `iu_xray`, `mimic_cxr`, `roco`, `nih`, `chexpert`, `manifest`, or a name given to `register_dataset`.
-        data_dir: The folder, in any of the collection's layouts. For `manifest` it may be the table itself.
-        streaming: Give iterable splits.
-        options: `target`, `labels`, `views`, `per_image`, `disjoint`, `split_seed`, `check_images`, `strict`,
-            `reports`, `licences` and `columns`, as docs/data.md describes them.
-
-    Returns:
-        The splits `train`, `validation` and `test`, with one row per study: `id`, `images`, `views`, `text`,
-        `group`, and where known `labels`, `modality` and the report's sections. Images are read when a row is.
-        Its attribute `dropped` lists, by reason, the ids that could not be used.
-    """
-    collection = collect(name, data_dir, parse_options(options))
-    collection.report()
-    features = features_of(collection.studies, RadiologyImage())
-    dataset = DatasetDict({split: to_dataset(rows, features, split) for split, rows in collection.splits.items()})
-    if streaming:
-        dataset = IterableDatasetDict(
-            {split: rows.to_iterable_dataset(max(min(len(rows), _STREAM_SHARDS), 1)) for split, rows in dataset.items()}
-        )
-    dataset.dropped = dict(collection.dropped)
-    return dataset
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

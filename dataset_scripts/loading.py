@@ -1,12 +1,9 @@
 """From a collection's name, its folder and the options to its studies."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from radscribe.folders import user_path
 
@@ -52,18 +49,6 @@ def register_dataset(name: str, read: Callable[[Path], Iterable[tuple[str, Study
             collection.add(split_named(split, f"{collection.folder}, {study.id}"), replace(study, views=tuple(views)))
 
     LOADERS[name] = load
-
-
-def parse_options(options: Mapping[str, Any]) -> DataOptions:
-    try:
-        return DataOptions(**options)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["type"] == "extra_forbidden":
-            raise TypeError(
-                f"no option {problem['loc'][0]!r}; there are: {', '.join(DataOptions.model_fields)}"
-            ) from None
-        raise ValueError(f"{problem['loc'][0]}: {problem['msg']}, not {problem['input']!r}") from None
 
 
 def collect(

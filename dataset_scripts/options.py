@@ -1,9 +1,10 @@
 """What a user can ask of a loader. `load_dataset`, the commands and recipes all share these settings."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, ValidationError
 
 ManifestColumn = Literal[
     "id", "images", "text", "group", "split", "views", "findings", "impression", "modality", "indication"
@@ -56,3 +57,15 @@ _OWNERS = {
     "licences": ("roco",),
     "columns": ("manifest",),
 }
+
+
+def parse_options(options: Mapping[str, Any]) -> DataOptions:
+    try:
+        return DataOptions(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "extra_forbidden":
+            raise TypeError(
+                f"no option {problem['loc'][0]!r}; there are: {', '.join(DataOptions.model_fields)}"
+            ) from None
+        raise ValueError(f"{problem['loc'][0]}: {problem['msg']}, not {problem['input']!r}") from None

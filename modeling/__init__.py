@@ -1,16 +1,17 @@
 """Configs and models. The files in this folder travel to the Hub as remote code."""
 
-# This sets off the registration, which imports the modules below and must not find one of them half imported.
-import transformers  # noqa: F401
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from .configuration_adcnet import ADCNetConfig
-from .configuration_radscribe import Capabilities, RadscribeConfig
-from .configuration_swin_bart import SwinBartConfig
-from .modeling_adcnet import ADCNetForConditionalGeneration
-from .modeling_radscribe import ImageEncoding, RadscribeModel
-from .modeling_swin_bart import SwinBartForConditionalGeneration
-from .transformer import Decoder
-from .vision_tower import VisionTower
+if TYPE_CHECKING:
+    from .configuration_adcnet import ADCNetConfig
+    from .configuration_radscribe import Capabilities, RadscribeConfig
+    from .configuration_swin_bart import SwinBartConfig
+    from .modeling_adcnet import ADCNetForConditionalGeneration
+    from .modeling_radscribe import ImageEncoding, RadscribeModel
+    from .modeling_swin_bart import SwinBartForConditionalGeneration
+    from .transformer import Decoder
+    from .vision_tower import VisionTower
 
 __all__ = [
     "ADCNetConfig",
@@ -24,3 +25,23 @@ __all__ = [
     "SwinBartForConditionalGeneration",
     "VisionTower",
 ]
+
+# These need torch, which takes seconds. An ONNX folder needs only `claim_codes`, and does without it.
+_HOMES = {
+    "ADCNetConfig": ".configuration_adcnet",
+    "ADCNetForConditionalGeneration": ".modeling_adcnet",
+    "Capabilities": ".configuration_radscribe",
+    "Decoder": ".transformer",
+    "ImageEncoding": ".modeling_radscribe",
+    "RadscribeConfig": ".configuration_radscribe",
+    "RadscribeModel": ".modeling_radscribe",
+    "SwinBartConfig": ".configuration_swin_bart",
+    "SwinBartForConditionalGeneration": ".modeling_swin_bart",
+    "VisionTower": ".vision_tower",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

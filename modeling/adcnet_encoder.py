@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .acff import AnomalyFusion
+from .claim_codes import check_steerable
 from .configuration_adcnet import ADCNetConfig
 from .context_encoder import ContextEncoder
 from .finding_claims import POSSIBLE, ClaimTokens, grade
@@ -74,11 +75,10 @@ class ADCNetEncoder(nn.Module):
         region_features: Tensor | None = None,
         context_ids: Tensor | None = None,
         claims: Tensor | None = None,
-        operating_point: str | None = None,
+        operating_point: str | Tensor | None = None,
     ) -> ADCNetEncoding:
         config = self.config
-        if findings is not None and not config.follows_findings:
-            raise ValueError("this model has use_acff=False, so findings cannot steer its report")
+        check_steerable(findings, config)
         if context_ids is not None and self.context is None:
             raise ValueError("this model was not trained to read an indication")
         features, view_mask = self._view_features(pixel_values, region_features, view_mask)

@@ -7,6 +7,7 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
+from .claim_codes import facet_threshold
 from .configuration_radscribe import Capabilities, RadscribeConfig
 
 
@@ -96,4 +97,4 @@ class SwinBartConfig(RadscribeConfig):
             raise ValueError(f"facet_thresholds names {min(unknown)!r}; the facets are: {', '.join(self.facets)}")
 
     def facet_threshold(self, facet: str) -> float:
-        return self.facet_thresholds.get(facet, 0.7)
+        return facet_threshold(facet, self)

@@ -1,19 +1,14 @@
 """What the captioner knows of an image, such as its modality and plane, and what it claims of that."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .claim_codes import NOT_CLAIMED
 from .configuration_swin_bart import SwinBartConfig
 from .pooling import pool_grid
-
-Known = Mapping[str, str] | Sequence[Mapping[str, str]]
-
-NOT_CLAIMED = "other"  # a head's value for an image that is none of the rest
 
 
 class FacetHead(nn.Module):
@@ -64,39 +59,3 @@ class FacetHead(nn.Module):
         """One for each facet, also if it is not claimed."""
         starts = list(itertools.accumulate((size + 1 for size in self.sizes[:-1]), initial=0))
         return self.norm(self.embeddings(claims + claims.new_tensor(starts)))
-
-    def describe(self, logits: Tensor, claims: Tensor) -> dict[str, dict[str, Any]]:
-        """One study's facets, for a result. `value` is the claim, and `seen` what the head alone is sure of."""
-        described, seen = {}, self.claim(logits[None], torch.zeros_like(claims[None]))[0]
-        rows = zip(self.probabilities(logits).items(), claims.tolist(), seen.tolist(), strict=True)
-        for (facet, probabilities), claim, own in rows:
-            values = self.config.facets[facet]
-            described[facet] = {
-                "value": (None, *values)[claim],
-                "seen": (None, *values)[own],
-                "probabilities": dict(zip(values, probabilities.tolist(), strict=True)),
-                "threshold": self.config.facet_threshold(facet),
-            }
-        return described
-
-
-def read_known(known: Known | None, config: SwinBartConfig, like: Tensor) -> Tensor:
-    """What the caller knows, as claims. A value also settles a facet of which it needs a single value."""
-    if known is None:
-        return torch.zeros_like(like[:, : len(config.facets)], dtype=torch.long)
-    rows = [known] * len(like) if isinstance(known, Mapping) else known
-    if len(rows) != len(like) or not all(isinstance(row, Mapping) for row in rows):
-        raise ValueError("known must map facets to values, as in {'modality': 'CT'}, once or for each image")
-    claims = []
-    for row in rows:
-        needs = (need for facet in row for need in config.facet_needs.get(facet, {}).items())
-        places = dict.fromkeys(config.facets, 0)
-        for facet, value in ({other: own[0] for other, own in needs if len(own) == 1} | dict(row)).items():
-            if facet not in config.facets:
-                raise ValueError(f"unknown facet {facet!r}; this model has: {', '.join(config.facets)}")
-            values = {own.casefold(): own for own in config.facets[facet] if own != NOT_CLAIMED}
-            if str(value).casefold() not in values:
-                raise ValueError(f"unknown {facet} {value!r}; this model has: {', '.join(values.values())}")
-            places[facet] = config.facets[facet].index(values[value.casefold()]) + 1
-        claims.append(list(places.values()))
-    return torch.tensor(claims, device=like.device)

@@ -36,12 +36,10 @@ class Familiarity:
         inversions = self._distance("thumbnails", small) / self._distance("thumbnails", -small)
         return self._distance("features", features.float().mean(1)), inversions
 
-    def judge(self, features: Tensor, small: Tensor) -> tuple[list[bool], list[bool]]:
+    def judge(self, features: Tensor, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
         """For each image, whether it is unlike the training images, and whether it looks inverted."""
-        distances, inversions = self.measure(features, small)
-        return (distances > self.tensors["features.limit"]).tolist(), (
-            inversions > self.tensors["thumbnails.limit"]
-        ).tolist()
+        distances, inversions = self.measure(features, self.thumbnails(pixel_values))
+        return distances > self.tensors["features.limit"], inversions > self.tensors["thumbnails.limit"]
 
     def _distance(self, name: str, rows: Tensor) -> Tensor:
         offsets, variances = rows.cpu() - self.tensors[f"{name}.centre"], self.tensors[f"{name}.variances"]

@@ -1,15 +1,11 @@
 """What ADCNet's decoder is told of each finding: how certain it is, and on which side."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
+from .claim_codes import CERTAINTIES, NO_FINDING, SIDES
 from .configuration_adcnet import ADCNetConfig
-from .findings import NO_FINDING, SIDES
 
-# A report may deny the first, is silent on the second, hedges the third and states the last.
-CERTAINTIES = ("unlikely", "unsure", "possible", "likely")
 UNLIKELY, UNSURE, POSSIBLE, LIKELY = range(len(CERTAINTIES))
 
 
@@ -40,18 +36,6 @@ def grade(
         side = (best + 1) * (is_sure & is_sided & flagged & (chance > 0))
     side = torch.where(given_sides != 0, given_sides.clamp(min=0), side) * states
     return torch.stack([torch.where(states, stated, unstated), side], dim=-1)
-
-
-def describe_findings(
-    probabilities: Tensor, thresholds: Tensor, claims: Tensor, config: ADCNetConfig
-) -> dict[str, dict[str, Any]]:
-    """One study's claims, for a result."""
-    rows = zip(config.finding_names, probabilities.tolist(), thresholds.tolist(), claims.tolist(), strict=True)
-    return {
-        name: {"probability": chance, "threshold": round(limit, 6), "certainty": CERTAINTIES[sure], "side": SIDES[side]}
-        for name, chance, limit, (sure, side) in rows
-        if name != NO_FINDING
-    }
 
 
 class ClaimTokens(nn.Module):

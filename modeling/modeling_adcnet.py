@@ -11,8 +11,8 @@ from transformers import initialization as init
 from transformers.utils import can_return_tuple
 
 from .adcnet_encoder import ADCNetEncoder, ADCNetEncoding
+from .claim_codes import describe_findings
 from .configuration_adcnet import ADCNetConfig
-from .finding_claims import describe_findings
 from .findings import Findings, label_loss
 from .frfa import RegionTokenAlignment
 from .global_batch import global_mean
@@ -147,8 +147,7 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         )
 
     def describe_claims(self, encoding: Any, study: int) -> dict[str, dict[str, Any]]:
-        rows = encoding.finding_probabilities, encoding.thresholds, encoding.claims
-        return describe_findings(rows[0][study], rows[1][study], rows[2][study], self.config)
+        return describe_findings(encoding, study, self.config)
 
     def _auxiliary_losses(
         self,

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 from transformers.utils import can_return_tuple
 
+from .claim_codes import NamedFacets, describe_facets, facet_codes, is_verified
 from .configuration_swin_bart import SwinBartConfig
-from .facet_head import FacetHead, Known, read_known
+from .facet_head import FacetHead
 from .global_batch import global_mean
 from .modeling_radscribe import ImageEncoding, RadscribeModel, RadscribeOutput, input_dtype, refuse_unsupported
 from .pooling import pool_to
@@ -20,10 +21,18 @@ from .vision_tower import VisionTower
 
 @dataclass
 class SwinBartEncoding(ImageEncoding):
-    """`ImageEncoding`, plus the logits of `FacetHead`, and for each image whether its caption is the verified one."""
+    """`ImageEncoding`, plus what `FacetHead` made of each image.
+
+    Args:
+        facet_logits, facet_probabilities: Those of all facets, side by side.
+        verified: Whether the caption is the verified one.
+        seen: The claims of the head alone, without what the caller knows.
+    """
 
     facet_logits: Tensor | None = None
     verified: Tensor | None = None
+    facet_probabilities: Tensor | None = None
+    seen: Tensor | None = None
 
 
 class SwinBartEncoder(nn.Module):
@@ -47,17 +56,12 @@ class SwinBartEncoder(nn.Module):
         self,
         pixel_values: Tensor | None = None,
         region_features: Tensor | None = None,
-        known: Known | None = None,
+        known: NamedFacets | Tensor | None = None,
         detail: str | None = None,
         claims: Tensor | None = None,
         verified: Tensor | None = None,
     ) -> ImageEncoding:
-        if detail not in (None, "verified", "full"):
-            raise ValueError(f"detail is 'verified' or 'full', not {detail!r}")
-        if self.facet_head is None and (known is not None or detail == "verified"):
-            raise ValueError(
-                "this model has no heads for claims, so it writes only the full caption and takes no facts"
-            )
+        says_claims = is_verified(detail, known, self.config)
         if region_features is None:
             if pixel_values is not None and pixel_values.ndim == 5:
                 pixel_values = pixel_values.squeeze(1)
@@ -72,10 +76,14 @@ class SwinBartEncoder(nn.Module):
             return ImageEncoding(last_hidden_state=tokens, region_features=region_features, regional_weights=weights)
 
         logits = self.facet_head(region_features.to(input_dtype(self.facet_head)))
-        if claims is None:
-            claims = self.facet_head.claim(logits, read_known(known, self.config, logits))
+        nothing = torch.zeros_like(logits[:, : len(self.config.facets)], dtype=torch.long)
+        seen = self.facet_head.claim(logits, nothing)
+        if claims is None and known is not None:
+            given = known if isinstance(known, Tensor) else seen.new_tensor(facet_codes(known, self.config, len(seen)))
+            claims = self.facet_head.claim(logits, given)
+        claims = seen if claims is None else claims
         if verified is None:
-            verified = torch.full_like(claims[:, 0], (detail or self.config.detail) == "verified", dtype=torch.bool)
+            verified = torch.full_like(claims[:, 0], says_claims, dtype=torch.bool)
         reads = [~verified[:, None].expand(-1, self.num_tokens), verified[:, None].expand_as(claims)]
         return SwinBartEncoding(
             last_hidden_state=torch.cat([tokens, self.facet_head.tokens(claims)], dim=1),
@@ -85,6 +93,8 @@ class SwinBartEncoder(nn.Module):
             claims=claims,
             facet_logits=logits,
             verified=verified,
+            facet_probabilities=torch.cat(list(self.facet_head.probabilities(logits).values()), dim=1),
+            seen=seen,
         )
 
 
@@ -138,7 +148,7 @@ class SwinBartForConditionalGeneration(RadscribeModel):
         return losses["text"] + losses.get("facets", 0)
 
     def describe_claims(self, encoding: Any, study: int) -> dict[str, dict[str, Any]]:
-        return self.encoder.facet_head.describe(encoding.facet_logits[study], encoding.claims[study])
+        return describe_facets(encoding, study, self.config)
 
     def attention_by_region(self, weights: Tensor, encoding: ImageEncoding) -> Tensor:
         """Each image token is a mean of regions, which were weighted first."""

@@ -66,19 +66,19 @@ class DecoderLayer(GradientCheckpointingLayer):
 
         norm = self.self_attention_norm
         update, self_weights = self.self_attention(self.enter(states, norm), None, causal_mask, own, need_weights)
-        states = self._leave(states, update, norm)
+        states = self.leave(states, update, norm)
 
         norm = self.cross_attention_norm
         update, weights = self.cross_attention(self.enter(states, norm), memory, memory_mask, cross, need_weights)
-        states = self._leave(states, update, norm)
+        states = self.leave(states, update, norm)
 
         norm = self.feed_forward_norm
-        return self._leave(states, self.feed_forward(self.enter(states, norm)), norm), self_weights, weights
+        return self.leave(states, self.feed_forward(self.enter(states, norm)), norm), self_weights, weights
 
     def enter(self, states: Tensor, norm: nn.LayerNorm) -> Tensor:
         return states if self.norm_last else norm(states)
 
-    def _leave(self, states: Tensor, update: Tensor, norm: nn.LayerNorm) -> Tensor:
+    def leave(self, states: Tensor, update: Tensor, norm: nn.LayerNorm) -> Tensor:
         states = states + self.dropout(update)
         return norm(states) if self.norm_last else states
 
@@ -90,10 +90,10 @@ class SinusoidalEmbeddings(nn.Module):
         super().__init__()
         self.words = nn.Embedding(config.vocab_size, config.hidden_size)
 
-    def forward(self, token_ids: Tensor, start: int = 0) -> Tensor:
+    def forward(self, token_ids: Tensor, start: int | Tensor = 0) -> Tensor:
         words = self.words(token_ids)
         length, width = words.shape[1:]
-        positions = torch.arange(start, start + length, device=words.device)
+        positions = start + torch.arange(length, device=words.device)
         angles = positions[:, None] * 10_000 ** (-torch.arange(0, width, 2, device=words.device) / width)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
         return words * width**0.5 + waves.to(words.dtype)
@@ -108,11 +108,11 @@ class LearnedEmbeddings(nn.Module):
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size)
 
-    def forward(self, token_ids: Tensor, start: int = 0) -> Tensor:
-        end = start + token_ids.shape[1]
-        if end > self.positions.num_embeddings:
-            raise ValueError(f"the text has {end} tokens, and this decoder holds {self.positions.num_embeddings}")
-        return self.norm(self.words(token_ids) + self.positions(torch.arange(start, end, device=token_ids.device)))
+    def forward(self, token_ids: Tensor, start: int | Tensor = 0) -> Tensor:
+        length, most = token_ids.shape[1], self.positions.num_embeddings
+        if isinstance(start, int) and start + length > most:
+            raise ValueError(f"the text has {start + length} tokens, and this decoder holds {most}")
+        return self.norm(self.words(token_ids) + self.positions(start + torch.arange(length, device=token_ids.device)))
 
 
 @dataclass

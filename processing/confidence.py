@@ -6,27 +6,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from .directives import remove_directives
 from .prose import split_sentences
-
-
-@torch.no_grad()
-def token_surprises(model: Any, encoding: Any, sequences: torch.Tensor) -> torch.Tensor:
-    """Minus the log-probability of each token after the start token. A study may have several sequences."""
-    rows = torch.arange(len(sequences), device=sequences.device) // (len(sequences) // len(encoding.last_hidden_state))
-    memory = type(encoding)(encoding.last_hidden_state[rows], None if encoding.mask is None else encoding.mask[rows])
-    logits = model(encoder_outputs=memory, decoder_input_ids=sequences[:, :-1]).logits.float()
-    return torch.nn.functional.cross_entropy(logits.mT, sequences[:, 1:], reduction="none")
 
 
 class AlignedText:
     """A text beside its tokens. A token belongs to the characters that it adds to the decoded text."""
 
     def __init__(self, processor: Any, tokens: Sequence[int], surprises: np.ndarray) -> None:
-        self.text, self.surprises = processor.decode(tokens), surprises
-        lengths = [len(processor.decode(tokens[: count + 1])) for count in range(len(tokens))]
+        self.text, self.surprises = processor.prose(tokens), surprises
+        lengths = [len(processor.prose(tokens[: count + 1])) for count in range(len(tokens))]
         self.ends = np.maximum.accumulate(lengths).tolist()
 
     def tokens_of(self, start: int, end: int) -> slice:

@@ -1,18 +1,17 @@
 """Resizing and normalising, with settings that are saved beside the model."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 
-from .image_reading import EXACT_SIZE_KEY, ImageSource, read_reduced
+from .image_fitting import ImageFitting
+from .image_reading import ImageSource
 
 
-class RadscribeImageProcessor(BaseImageProcessor):
+class RadscribeImageProcessor(ImageFitting, BaseImageProcessor):
     """Turns images into `pixel_values` of shape (images, 3, crop_size, crop_size).
 
     Args:
@@ -58,29 +57,8 @@ class RadscribeImageProcessor(BaseImageProcessor):
         """Read, resize and crop one image: (3, crop_size, crop_size), from 0 to 1."""
         return self.fit(self.read(source))
 
-    def read(self, source: ImageSource) -> Image.Image:
-        return read_reduced(source, self.resize_to)
-
     def fit(self, image: Image.Image) -> torch.Tensor:
-        exact = image.info.get(EXACT_SIZE_KEY, image.size)
-        exact = exact if tuple(map(math.ceil, exact)) == image.size else image.size  # it may have been turned since
-        size, crop = self._geometry(exact)
-        image = ImageOps.equalize(image) if self.equalize else image
-        image = image.resize(size, Image.Resampling.BICUBIC, (0, 0, exact[0], exact[1]), reducing_gap=3)
-        image = image.crop(crop).convert("RGB")
-        return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
-
-    def seen_part(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """The part of an image of this size that the model sees, in its own pixels: left, top, right, bottom."""
-        (width, height), (left, top, right, bottom) = self._geometry(size)
-        return left * size[0] / width, top * size[1] / height, right * size[0] / width, bottom * size[1] / height
-
-    def _geometry(self, size: tuple[float, float]) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
-        width = height = self.resize_to
-        if self.resize_mode == "shortest_side":
-            width, height = (round(side * self.resize_to / min(size)) for side in size)
-        left, top = (width - self.crop_size) // 2, (height - self.crop_size) // 2
-        return (width, height), (left, top, left + self.crop_size, top + self.crop_size)
+        return torch.from_numpy(self.fit_array(image))
 
     def standardize(self, pixels: torch.Tensor) -> torch.Tensor:
         return (pixels - torch.tensor(self.image_mean)[:, None, None]) / torch.tensor(self.image_std)[:, None, None]

@@ -1,47 +1,17 @@
 """The `radiology-report` pipeline."""
 
 import functools
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import Pipeline
-from transformers.utils import logging
 
-from .confidence import token_surprises
-from .dicom_facets import FACETS_KEY
-from .dicom_reading import NOTES_KEY, POSITION_KEY, TAGS_KEY
-from .read_ahead import read_ahead, reading_threads
-from .safety import NO_FRONTAL, foreign_tags, image_warnings
-from .study_files import is_collection, select_studies
-from .study_results import Reading, build_result
-
-_ONE_STUDY = (str, bytes, np.ndarray, torch.Tensor, Mapping)  # iterable, yet no collection of studies
-_PER_STUDY = ("findings", "known", "indication")  # each is given once for all studies, or as a list
-
-Result = list[dict[str, Any]]
-
-logger = logging.get_logger(__name__)
+from .study_pipeline import StudyPipeline, forward_options
 
 
-@dataclass(frozen=True)
-class StudyPixels:
-    """A study's views as the model takes them, each one's DICOM tags, and what is known beforehand."""
-
-    pixels: torch.Tensor
-    tags: list[dict[str, str]]
-    facets: dict[str, str] = field(default_factory=dict)
-    indication: str = ""
-    notes: list[list[str]] = field(default_factory=list)
-    is_lateral: bool = False
-
-
-class RadiologyReportPipeline(Pipeline):
+class RadiologyReportPipeline(StudyPipeline, Pipeline):
     """Writes text for radiology images. For research, with a person checking every output.
 
     ```python
@@ -69,179 +39,36 @@ class RadiologyReportPipeline(Pipeline):
         model.drop_stale_familiarity()
         self.default_batch_size = kwargs.get("batch_size") or 1
 
-    def __call__(self, inputs: Any, *, batch_size: int | None = None, **kwargs: Any) -> Any:
-        """A result for one image, a list for a list of studies, and an iterator for an iterator or a data set."""
-        options, size = self.default_options | _forward_options(**kwargs), batch_size or self.default_batch_size
-        if isinstance(inputs, str | os.PathLike) and is_collection(Path(inputs)):
-            studies = [list(map(str, files)) for files in self.find_studies(Path(inputs))]
-            results = zip(self._run(studies, size, options), studies, strict=True)
-            return [[result | {"files": files} for result in own] for own, files in results]
-        if isinstance(inputs, list | tuple):
-            return list(self._run(inputs, size, options))
-        if isinstance(inputs, _ONE_STUDY) or not isinstance(inputs, Iterable | torch.utils.data.Dataset):
-            return next(self._run([inputs], size, options))
-        return self._run(inputs, size, options)  # type: ignore[arg-type]
-
-    @property
-    def meant_for(self) -> Mapping[str, Any]:
-        """For DICOM keywords, the values of the images that the model is for. Empty if it is for any image."""
-        designed, familiarity = self.model.config.capabilities.meant_for, self.model.familiarity
-        return familiarity.tags if designed and familiarity else designed
-
-    def find_studies(self, path: Path) -> list[list[Path]]:
-        selection = select_studies(path, self.meant_for, self.model.config.capabilities.several_views)
-        for line in selection.account():
-            logger.warning("%s", line)
-        return selection.studies
-
-    def _run(self, studies: Iterable[Any], size: int, options: dict[str, Any]) -> Iterator[Result]:
-        # The base class batches by padding single studies' tensors, which cannot mix numbers of views.
-        lists = {name: options[name] for name in _PER_STUDY if not isinstance(options.get(name), Mapping | str | None)}
-        for name, entries in lists.items():
-            if isinstance(studies, Sized) and len(entries) != len(studies):
-                raise ValueError(f"{name} has {len(entries)} entries for {len(studies)} studies")
-        remaining, done = iter(studies), 0
-        batches = iter(lambda: list(itertools.islice(remaining, size)), [])
-        # An iterator may be a live source, whose next study must not be waited for before this one is answered.
-        threads = reading_threads(self.device) if isinstance(studies, Sized) and len(studies) > size else 0
-        for inputs in read_ahead(self.preprocess, batches, threads):
-            own = {name: entries[done : done + size] for name, entries in lists.items()}
-            yield from self.postprocess(self.forward(inputs, **(options | own)))
-            done += size
-
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """The base class hands over the keywords of the constructor that it has no use for."""
-        self.default_options = _forward_options(**kwargs)
+        self.default_options = forward_options(**kwargs)
         return {}, self.default_options, {}
 
-    def read_study(self, study: Any) -> StudyPixels:
-        """`study` is an image, a list of views, or a data set's row with `images` or `image`."""
-        row = study if isinstance(study, Mapping) else {"images": study}
-        if (study := row.get("images", row.get("image"))) is None:
-            raise ValueError(f"a study needs an `images` or `image` column, and this has: {', '.join(map(str, row))}")
-        sources, images = list(study) if isinstance(study, list | tuple) else [study], self.processor.image_processor
-        self.processor.check_views(len(sources))
-        views = list(map(images.read, sources))
-        pixels = images.standardize(torch.stack(list(map(images.fit, views))))
-        tags = [view.info.get(TAGS_KEY, {}) for view in views]
-        notes, listed = [view.info.get(NOTES_KEY, []) for view in views], row.get("views") or [None] * len(views)
-        is_lateral = all(
-            "lateral" in (own, view.info.get(POSITION_KEY)) for own, view in zip(listed, views, strict=False)
-        )
-        return StudyPixels(
-            pixels, tags, views[0].info.get(FACETS_KEY, {}), row.get("indication") or "", notes, is_lateral
-        )
+    def _is_collection(self, inputs: Any) -> bool:
+        is_data_set = isinstance(inputs, torch.utils.data.Dataset)
+        return is_data_set or (super()._is_collection(inputs) and not isinstance(inputs, torch.Tensor))
 
-    def preprocess(self, studies: list[Any]) -> dict[str, Any]:
-        read = [study if isinstance(study, StudyPixels) else self.read_study(study) for study in studies]
-        facts = [replace(study, pixels=torch.empty(0)) for study in read]
-        return self.processor.stack_studies([study.pixels for study in read]) | {"studies": facts}
+    def _as_input(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array)
 
-    def _forward(
-        self, inputs: dict[str, Any], safety: bool = True, return_confidence: bool = False, **options: Any
-    ) -> dict[str, Any]:
-        studies, mask = inputs["studies"], inputs.get("view_mask")
-        told = self._told(studies, *(options.pop(name, None) for name in (*_PER_STUDY, "operating_point", "detail")))
-        encoding = self.model.get_encoder()(**{key: own for key, own in inputs.items() if key != "studies"}, **told)
-        sequences = self.model.generate(encoder_outputs=encoding, **(options | {"return_dict_in_generate": False}))
-        features = encoding.region_features if mask is None else encoding.region_features[mask]
-        readings = [self.reading(encoding, study) for study in range(len(studies))]
-        if safety:
-            pixels = inputs["pixel_values"] if mask is None else inputs["pixel_values"][mask]
-            self._check_images(readings, studies, features, pixels)
-            for place, study in enumerate(studies if mask is not None else ()):
-                sees_none = encoding.finding_maps is not None and not encoding.finding_maps[place].any()
-                if (study.is_lateral or sees_none) and not readings[place].refused:
-                    readings[place].warnings = [*(readings[place].warnings or ()), NO_FRONTAL]
-        surprises = token_surprises(self.model, encoding, sequences) if return_confidence else None
-        return {
-            "sequences": sequences.unflatten(0, (len(studies), -1)),
-            "surprises": None if surprises is None else surprises.unflatten(0, (len(studies), -1)),
-            "readings": readings,
-            "features": features,
-            "told": told,
-        }
+    def _context(self, indications: list[str]) -> torch.Tensor:
+        return self._as_input(self.processor.context_array(indications)).to(self.device)
 
-    def _told(
-        self, studies: list[StudyPixels], findings: Any, known: Any, indication: Any, point: Any, detail: Any
-    ) -> dict[str, Any]:
-        """The encoder's arguments beside the images. What a model cannot use is an error, if the caller gave it."""
-        config, can = self.model.config, self.model.config.capabilities
-        if not can.findings and (findings is not None or point is not None):
-            raise ValueError("this model writes captions and takes no findings")
-        if not can.facets and (known is not None or detail is not None):
-            raise ValueError("known and detail apply to a captioner")
-        if indication is not None and not config.reads_context:
-            raise ValueError("this model was not trained to read an indication")
-        told = {"findings": findings, "known": known, "operating_point": point, "detail": detail}
-        indications = [study.indication for study in studies] if indication is None else indication
-        if config.reads_context:
-            texts = [indications] * len(studies) if isinstance(indications, str) else [own or "" for own in indications]
-            told["context_ids"] = self.processor(indication=texts)["context_ids"].to(self.device)
-        elif any(indications):
-            logger.warning_once("this model was not trained to read an indication, so it does not use those given")
-        if can.facets and config.claims:
-            given = [known or {}] * len(studies) if isinstance(known, Mapping | None) else known
-            told["known"] = [self._known(study.facets, own) for study, own in zip(studies, given, strict=True)]
-        return {name: value for name, value in told.items() if value is not None}
+    def _judge(self, encoding: Any, pixel_values: torch.Tensor, present: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.model.familiarity.judge(encoding.region_features[present], pixel_values[present])
 
-    def _known(self, stated: dict[str, str], given: Mapping[str, str]) -> dict[str, str]:
-        """The caller's word wins over the header's, and over the header's parts of a region that the caller sets."""
-        facets, needs = self.model.config.facets, self.model.config.facet_needs
-        usable = {facet: value for facet, value in stated.items() if value in facets.get(facet, ())}
-        of_region = {facet for facet in facets if "region" in (facet, *needs.get(facet, ()))}
-        replaced = of_region if of_region & given.keys() else set()
-        return {facet: value for facet, value in usable.items() if facet not in replaced} | dict(given)
-
-    def reading(self, encoding: Any, study: int) -> Reading:
-        """What the heads made of one study of a batch."""
-
-        def by_finding(rows: torch.Tensor | None) -> dict[str, Any]:
-            return {} if rows is None else dict(zip(self.model.config.thresholds, rows[study].tolist(), strict=True))
-
-        claims = None if encoding.claims is None else self.model.describe_claims(encoding, study)
-        verified = bool(encoding["verified"][study]) if "verified" in encoding else None
-        return Reading(
-            by_finding(encoding.finding_probabilities), by_finding(encoding.finding_states), claims, verified
-        )
-
-    def _check_images(
-        self, readings: list[Reading], studies: list[StudyPixels], features: torch.Tensor, pixels: torch.Tensor
-    ) -> None:
-        unlike = inverted = [False] * len(features)
-        if (familiarity := self.model.familiarity) is not None:
-            unlike, inverted = familiarity.judge(features, familiarity.thumbnails(pixels))
-        meant_for, ends = (
-            familiarity.tags if familiarity else {},
-            itertools.accumulate((len(s.tags) for s in studies), initial=0),
-        )
-        for reading, study, (start, end) in zip(readings, studies, itertools.pairwise(ends), strict=True):
-            own = study.tags
-            reading.warnings = list(image_warnings(unlike[start:end], inverted[start:end], own, meant_for, study.notes))
-            # A body part is often entered wrongly, so only the modality is ground for a refusal.
-            is_foreign = any(unlike[start:end]) or any("Modality" in foreign_tags(tags, self.meant_for) for tags in own)
-            reading.refused = self.model.config.refuse_unfamiliar and is_foreign
-
-    def postprocess(self, outputs: dict[str, Any]) -> list[Result]:
-        surprises = outputs["surprises"]
-        return [
-            [
-                build_result(
-                    self.processor, tokens[1:], reading, None if surprises is None else surprises[n, k].numpy()
-                )
-                for k, tokens in enumerate(candidates)
-            ]
-            for n, (candidates, reading) in enumerate(
-                zip(outputs["sequences"].tolist(), outputs["readings"], strict=True)
-            )
-        ]
+    def _surprises(self, encoding: Any, sequences: torch.Tensor) -> np.ndarray:
+        return token_surprises(self.model, encoding, sequences).cpu().numpy()
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
 
 
-def _forward_options(generate_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> dict[str, Any]:
-    for loader_option in ("local_files_only", "num_workers"):
-        kwargs.pop(loader_option, None)
-    return kwargs | (generate_kwargs or {})
+@torch.no_grad()
+def token_surprises(model: Any, encoding: Any, sequences: torch.Tensor) -> torch.Tensor:
+    """Minus the log-probability of each token after the start token. A study may have several sequences."""
+    rows = torch.arange(len(sequences), device=sequences.device) // (len(sequences) // len(encoding.last_hidden_state))
+    memory = type(encoding)(encoding.last_hidden_state[rows], None if encoding.mask is None else encoding.mask[rows])
+    logits = model(encoder_outputs=memory, decoder_input_ids=sequences[:, :-1]).logits.float()
+    return torch.nn.functional.cross_entropy(logits.mT, sequences[:, 1:], reduction="none")

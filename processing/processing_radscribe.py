@@ -12,18 +12,16 @@ from .claims import Claims, read_caption, read_report
 from .finding_labeller import Label, label_report
 from .image_processing_radscribe import RadscribeImageProcessor
 from .pipeline_radscribe import RadiologyReportPipeline
-from .prose import to_prose
 from .sections import SECTION_MARK, SECTIONS, join_sections, part_sections
-from .text_cleaning import REDACTED, clean_caption, clean_report
-from .vocabulary import Vocabulary, vocabulary_of
-
-MOST_VIEWS = 32
-_MOST_CONTEXT_TOKENS = 48
+from .study_pipeline import check_view_count
+from .text_cleaning import clean_caption, clean_report
+from .token_text import TokenText
+from .vocabulary import vocabulary_of
 
 Target = str | Mapping[str, str]
 
 
-class RadscribeProcessor(ProcessorMixin):
+class RadscribeProcessor(TokenText, ProcessorMixin):
     """Base of `ADCNetProcessor`, for models of several views, and `SwinBartProcessor`, for models of one image.
 
     Args:
@@ -37,6 +35,7 @@ class RadscribeProcessor(ProcessorMixin):
     _auto_class = "AutoProcessor"
     # `save_pretrained` copies the files that this one imports, and a saved folder needs the pipeline's.
     pipeline_class = RadiologyReportPipeline
+    is_for_one_image = False
 
     def __init__(
         self,
@@ -52,9 +51,6 @@ class RadscribeProcessor(ProcessorMixin):
         self.max_text_length = max_text_length
         self.casing, self.sections, self.decimal_comma = casing or {}, sections, decimal_comma
         self.vocabulary = vocabulary_of(vocabulary).definition
-
-    def get_vocabulary(self) -> Vocabulary:
-        return vocabulary_of(self.vocabulary)
 
     def read_report(self, text: str) -> Claims:
         """A report's claims, by the model's own vocabulary."""
@@ -75,10 +71,7 @@ class RadscribeProcessor(ProcessorMixin):
 
     def check_views(self, count: int) -> None:
         """Raise `ValueError` if the model cannot read a study of `count` images."""
-        if not count:
-            raise ValueError("a study needs at least one image")
-        if count > MOST_VIEWS:
-            raise ValueError(f"the study has {count} views, and the limit is {MOST_VIEWS}")
+        check_view_count(count, self.is_for_one_image)
 
     def __call__(
         self,
@@ -109,9 +102,7 @@ class RadscribeProcessor(ProcessorMixin):
         if text_target is not None:
             data["labels"] = self._encode_targets(_as_list(text_target))
         if indication is not None:
-            rows = self._token_ids([" ".join(own.replace(SECTION_MARK, " ").split()) for own in _as_list(indication)])
-            tensors = [torch.tensor(row[:_MOST_CONTEXT_TOKENS], dtype=torch.long) for row in rows]
-            data["context_ids"] = pad_sequence(tensors, batch_first=True, padding_value=-100)
+            data["context_ids"] = torch.from_numpy(self.context_array(_as_list(indication)))
         if not data:
             raise ValueError("pass images, text or text_target")
         if len(sizes := {len(tensor) for tensor in data.values()}) > 1:
@@ -120,12 +111,6 @@ class RadscribeProcessor(ProcessorMixin):
                 "the views of one study go in a list of their own"
             )
         return BatchFeature(data, tensor_type=return_tensors)
-
-    def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        # A redacted word keeps its place as the unknown token, which is never generated. Deleting it would
-        # teach the model broken sentences.
-        texts = [REDACTED.sub(self.tokenizer.unk_token, text) for text in texts]
-        return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
 
     def _encode_openings(self, texts: Sequence[str]) -> torch.Tensor:
         rows = [[self.tokenizer.bos_token_id, *ids] for ids in self._token_ids(texts)]
@@ -153,17 +138,7 @@ class RadscribeProcessor(ProcessorMixin):
             return self.batch_decode(ids, skip_special_tokens, **kwargs)
         if not skip_special_tokens:
             return self.tokenizer.decode(ids[ids >= 0].tolist(), skip_special_tokens=False, **kwargs)
-        return " ".join(filter(None, self.decode_sections(ids, **kwargs).values()))
-
-    def decode_sections(self, token_ids: Any, **kwargs: Any) -> dict[str, str]:
-        """One sequence as the prose of its `findings` and its `impression`. Without sections, all is the first."""
-        ids = [token for token in torch.as_tensor(token_ids).tolist() if token >= 0]
-        mark = self.tokenizer.convert_tokens_to_ids(SECTION_MARK) if self.sections else None
-        end = ids.index(mark) if mark in ids else len(ids)
-        texts = (self.tokenizer.decode(part, skip_special_tokens=True, **kwargs) for part in (ids[:end], ids[end:]))
-        return {
-            name: to_prose(text, self.casing, self.decimal_comma) for name, text in zip(SECTIONS, texts, strict=True)
-        }
+        return self.prose(ids.tolist(), **kwargs)
 
     def batch_decode(self, sequences: Any, skip_special_tokens: bool = True, **kwargs: Any) -> list[str]:
         return [self.decode(ids, skip_special_tokens, **kwargs) for ids in sequences]
@@ -198,11 +173,7 @@ class SwinBartProcessor(RadscribeProcessor):
     """Gives `pixel_values` (batch, 3, H, W)."""
 
     clean_text = staticmethod(clean_caption)
-
-    def check_views(self, count: int) -> None:
-        super().check_views(count)
-        if count > 1:
-            raise ValueError(f"this model captions one image at a time, and the study has {count}")
+    is_for_one_image = True
 
     def stack_studies(self, studies: Sequence[torch.Tensor], key: str = "pixel_values") -> dict[str, torch.Tensor]:
         self.check_views(max(map(len, studies)))

@@ -7,15 +7,13 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import torch
-
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 
 
-def reading_threads(device: torch.device) -> int:
+def reading_threads(device: object) -> int:
     """A model on the CPU needs the cores itself, and one thread is enough to hide the wait for a disk."""
-    return 1 if device.type == "cpu" else min(os.cpu_count() or 1, 8)
+    return 1 if str(device).startswith("cpu") else min(os.cpu_count() or 1, 8)
 
 
 def read_ahead(

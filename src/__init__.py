@@ -5,17 +5,20 @@ classes, and the `radiology-report` pipeline.
 """
 
 import importlib
+import pkgutil
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from wrapt import register_post_import_hook
 
+from . import modeling
+
 if TYPE_CHECKING:
     from .dataset_scripts import load_dataset, register_dataset
     from .hub.upgrading import upgrade
     from .inference.explanations import explain
-    from .inference.loading import load_pipeline
+    from .inference.pipelines import load_pipeline
     from .inference.vocabularies import load_vocabulary
     from .registration import register_model
     from .runtime import optimize
@@ -40,7 +43,7 @@ _HOMES = {
     "calibrate": ".training.recalibration",
     "explain": ".inference.explanations",
     "load_dataset": ".dataset_scripts",
-    "load_pipeline": ".inference.loading",
+    "load_pipeline": ".inference.pipelines",
     "load_vocabulary": ".inference.vocabularies",
     "optimize": ".runtime",
     "register_dataset": ".dataset_scripts",
@@ -52,22 +55,25 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name], __name__), name)
-    if name in ("modeling", "processing"):
+    if name == "processing":
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 # Registering imports torch, which takes seconds. So it waits for transformers, whether that comes before or after.
 # If one of these modules is what imports transformers, it waits for that too, since it needs them whole.
-_PROCESSORS = [f"{__name__}.processing.{name}_radscribe" for name in ("image_processing", "pipeline", "processing")]
+_AWAITED = [
+    *(f"{__name__}.processing.{name}_radscribe" for name in ("image_processing", "pipeline", "processing")),
+    *(f"{__name__}.modeling.{own.name}" for own in pkgutil.iter_modules(modeling.__path__)),
+]
 _imported: set[str] = set()
 
 
 def _register(module: ModuleType) -> None:
     _imported.add(module.__name__)
-    if "transformers" in _imported and all(name in _imported or name not in sys.modules for name in _PROCESSORS):
+    if "transformers" in _imported and all(name in _imported or name not in sys.modules for name in _AWAITED):
         importlib.import_module(".registration", __name__)
 
 
-for _name in (*_PROCESSORS, "transformers"):
+for _name in (*_AWAITED, "transformers"):
     register_post_import_hook(_register, _name)

@@ -13,6 +13,7 @@ RECIPE_FILE = "recipe.yaml"
 RUN_FILE = "training.json"
 CHECKPOINT_FILE = "checkpoint.json"
 EVALUATIONS_FILE = "evaluations.json"
+ONNX_FILE = "onnx.json"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 ADAPTED_CONFIG_FILE = (
     "adapted_config.json"  # under the usual name, transformers would take the folder for a whole model

@@ -3,6 +3,7 @@ import os
 import shutil
 from pathlib import Path
 
+import faceted_figures
 import huggingface_hub
 import numpy as np
 import pytest
@@ -90,6 +91,19 @@ def claims_home(shared_folder):
         train(Recipe.model_validate(claims_recipe()), write_sided_manifest(folder / "own"), folder / "model")
 
     return shared_folder("chest-claims", build)
+
+
+@pytest.fixture(scope="session")
+def facets_home(shared_folder):
+    """It holds `model`, a captioner that writes from its heads' claims, and the `data` that it learned."""
+
+    def build(folder):
+        faceted_figures.write_figures(folder / "data")
+        entries = faceted_figures.recipe(epochs=4, learning_rate=6e-3, cache_features=True, fit_label_head=True)
+        entries["model"]["freeze_tower"] = True
+        train(Recipe.model_validate(entries), folder / "data", folder / "model")
+
+    return shared_folder("caption-claims", build)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from helpers import ROOT, run_python
 # A package may import those on earlier rows only.
 LAYERS = [
     {"modeling", "processing", "starters", "folders"},
-    {"registration"},
+    {"registration", "engine"},
     {"runtime", "dataset_scripts"},
     {"inference"},
     {"evaluation", "formats"},

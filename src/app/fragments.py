@@ -10,7 +10,7 @@ from PIL import Image
 
 from radscribe.inference.attention_maps import heat_layer
 from radscribe.inference.explanations import Box, Explanation
-from radscribe.modeling.findings import NO_FINDING
+from radscribe.modeling.claim_codes import NO_FINDING
 
 STYLE = """
 .rs-views { display: flex; flex-wrap: wrap; gap: 8px; justify-content: center; }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from radscribe.inference.explanations import Explanation, explain
-from radscribe.modeling.findings import NO_FINDING
+from radscribe.modeling.claim_codes import NO_FINDING
 from radscribe.processing import ImageError, RadiologyReportPipeline, read_image
 from radscribe.processing.safety import DISAGREEMENT, REFUSAL
 

@@ -6,10 +6,10 @@ import signal
 from pathlib import Path
 
 from radscribe.app.workbench import serve
-from radscribe.dataset_scripts.loading import parse_options
+from radscribe.dataset_scripts.options import parse_options
 from radscribe.evaluation.run_files import RESULTS_FILE, load_run
 
-from .generate import load_for_running
+from .generate import load_in_torch
 
 logger = logging.getLogger(__name__)
 
@@ -28,5 +28,5 @@ def run(arguments: argparse.Namespace) -> int:
     columns = parse_options({"columns": arguments.columns or {}}).columns
     review = {"workspace": arguments.workspace, "studies": arguments.studies, "columns": columns}
     address = arguments.host, arguments.port
-    serve(load_for_running(arguments), arguments.model, runs, *address, arguments.max_upload_mb, **review)
+    serve(load_in_torch(arguments), arguments.model, runs, *address, arguments.max_upload_mb, **review)
     return 0

@@ -216,6 +216,16 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     around = export.add_mutually_exclusive_group()
     option(around, "space", action="store_true", help="write a Gradio Space's folder, with the model inside")
     option(around, "container", action="store_true", help="write a Dockerfile that serves it, with the model beside")
+    option(around, "onnx", action="store_true", help="write an ONNX folder, which runs fast and without torch")
+    option(export, "int8", action="store_true", help="with --onnx: compute in 8 bits, calibrated on --images")
+    export.add_argument(
+        "--images",
+        "--calibration",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="with --onnx: your images, to compare on",
+    )
 
     upgrade = command("upgrade", "Refresh the code in a model folder, and leave its weights as they are.")
     upgrade.add_argument("folder", metavar="DIR", type=Path, help="a model folder that an earlier release wrote")

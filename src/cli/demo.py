@@ -6,7 +6,7 @@ import sys
 from radscribe.dataset_scripts.study import Study
 from radscribe.formats.outputs import Output
 from radscribe.inference.examples import example_images
-from radscribe.inference.loading import capabilities_of, load_pipeline
+from radscribe.inference.loading import capabilities_of, load_torch_pipeline
 from radscribe.modeling import Capabilities
 from radscribe.starters import STARTERS
 
@@ -22,6 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
     status = 0
     for starter, files in images.items():
         studies = [Study.of_files(f"{kind} ({path.name}), by {starter}", [path]) for kind, path in files.items()]
-        pipeline = load_pipeline(starter)
+        pipeline = load_torch_pipeline(starter)
         status |= write_studies(pipeline, studies, Output(pipeline.model.config.thresholds), len(studies))
     return status

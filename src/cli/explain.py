@@ -16,7 +16,7 @@ from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.safety import NOTICE
 from radscribe.processing.study_files import is_collection
 
-from .generate import load_for_running, named_studies
+from .generate import load_in_torch, named_studies
 from .options import pipeline_keywords
 
 _MOST_STUDIES = 24
@@ -24,7 +24,7 @@ _MOST_STUDIES = 24
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.boxes:
-        scores = score_boxes(load_for_running(arguments), arguments.boxes)
+        scores = score_boxes(load_in_torch(arguments), arguments.boxes)
         summary = "pointing game {pointing_game:.3f} (chance {chance:.3f}), IoU {iou:.3f}, {without_map} without a map"
         print(json.dumps(scores) if arguments.json else f"{len(scores['cases'])} targets: {summary.format(**scores)}")
         return 0
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise FileNotFoundError(f"{arguments.output.parent}: no such folder")
     if arguments.output.exists() and _is_among(arguments.output, arguments.paths):
         raise FileExistsError(f"{arguments.output}: it is one of the images; choose another output")
-    models = [(name, load_for_running(arguments, name)) for name in (arguments.model, arguments.beside) if name]
+    models = [(name, load_in_torch(arguments, name)) for name in (arguments.model, arguments.beside) if name]
     studies = named_studies(arguments, *(pipeline for _, pipeline in models))
     if len(studies) > _MOST_STUDIES:
         raise ValueError(f"{len(studies)} studies are too many for one page; pass up to {_MOST_STUDIES}")

@@ -1,6 +1,7 @@
 """`radscribe export`."""
 
 import argparse
+import sys
 
 from radscribe.hub.containers import write_container
 from radscribe.hub.export import export_model
@@ -8,7 +9,14 @@ from radscribe.hub.spaces import write_space
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.space:
+    if (arguments.int8 or arguments.images) and not arguments.onnx:
+        raise ValueError("--int8 and --images go with --onnx")
+    if arguments.onnx:
+        from radscribe.hub.onnx_export import describe_agreement, export_onnx
+
+        agreement = export_onnx(arguments.model, arguments.folder, arguments.images or (), arguments.int8)
+        print(describe_agreement(agreement), file=sys.stderr)
+    elif arguments.space:
         write_space(arguments.model, arguments.folder, arguments.folder.resolve().name)
     elif arguments.container:
         write_container(arguments.model, arguments.folder)

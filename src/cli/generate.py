@@ -1,27 +1,28 @@
-"""`radscribe generate`."""
+"""`radscribe generate`. What needs torch is imported where it is used, so that an ONNX folder starts at once."""
 
 import argparse
 import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from radscribe.dataset_scripts.loading import parse_options
 from radscribe.dataset_scripts.manifest import read_manifest
+from radscribe.dataset_scripts.options import parse_options
 from radscribe.dataset_scripts.study import Study
-from radscribe.evaluation.rexrank import read_task, write_submission
 from radscribe.formats.outputs import Output, open_output
 from radscribe.inference.image_files import find_studies, one_study, with_id_from
-from radscribe.inference.loading import capabilities_of, load_pipeline
-from radscribe.inference.precision import choose_device, choose_dtype
+from radscribe.inference.pipelines import is_onnx_folder, load_pipeline
 from radscribe.inference.studies import describe_studies
-from radscribe.processing import RadiologyReportPipeline
+from radscribe.processing.study_pipeline import StudyPipeline
 
 from .arguments import NOTICE
 from .options import pipeline_keywords
+
+if TYPE_CHECKING:
+    from radscribe.processing import RadiologyReportPipeline
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     return write_studies(pipeline, shown, output, arguments.batch_size, safety=safety, **pipeline_keywords(arguments))
 
 
-def named_studies(arguments: argparse.Namespace, *pipelines: RadiologyReportPipeline) -> list[Study]:
+def named_studies(arguments: argparse.Namespace, *pipelines: StudyPipeline) -> list[Study]:
     """Those of the command's paths that the first of these models is for."""
     if arguments.study:
         return [one_study(arguments.paths, pipelines[0].meant_for)]
@@ -58,12 +59,14 @@ def named_studies(arguments: argparse.Namespace, *pipelines: RadiologyReportPipe
 
 def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Path) -> int:
     """Write a ReXrank submission. What is done is written even if the run is interrupted."""
+    from radscribe.evaluation.rexrank import read_task, write_submission
+
     if output.exists() or not output.parent.is_dir():
         raise OSError(f"{output}: choose a new file in a folder that exists")
-    capabilities, done = capabilities_of(arguments.model), []
-    entries, studies = read_task(task, images, bool(capabilities and capabilities.several_views))
+    pipeline, done = load_for_running(arguments), []
+    entries, studies = read_task(task, images, pipeline.model.config.capabilities.several_views)
     described = describe_studies(
-        load_for_running(arguments),
+        pipeline,
         studies,
         arguments.batch_size,
         not arguments.no_safety,
@@ -82,7 +85,7 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
 
 
 def write_studies(
-    pipeline: RadiologyReportPipeline, studies: Iterable[Study], output: Output, batch_size: int, **options: Any
+    pipeline: StudyPipeline, studies: Iterable[Study], output: Output, batch_size: int, **options: Any
 ) -> int:
     """Write each result as it comes. Returns the exit status: 1 if any study failed."""
     status = 0
@@ -98,6 +101,15 @@ def write_studies(
     return status
 
 
-def load_for_running(arguments: argparse.Namespace, model: str | None = None) -> RadiologyReportPipeline:
+def load_for_running(arguments: argparse.Namespace) -> StudyPipeline:
+    if is_onnx_folder(arguments.model):
+        return load_pipeline(arguments.model, device=arguments.device, dtype=arguments.dtype)
+    return load_in_torch(arguments)
+
+
+def load_in_torch(arguments: argparse.Namespace, model: str | None = None) -> "RadiologyReportPipeline":
+    from radscribe.inference.loading import load_torch_pipeline
+    from radscribe.inference.precision import choose_device, choose_dtype
+
     device = choose_device(arguments.device)
-    return load_pipeline(model or arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))
+    return load_torch_pipeline(model or arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from radscribe.dataset_scripts.loading import parse_options
 from radscribe.dataset_scripts.manifest import read_reports
+from radscribe.dataset_scripts.options import parse_options
 from radscribe.inference.vocabularies import load_vocabulary
 from radscribe.processing import Vocabulary, read_caption, read_report
 from radscribe.processing.finding_labeller import labels_of

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from radscribe.dataset_scripts.study import Study
-from radscribe.inference.loading import capabilities_of, load_pipeline, locate
+from radscribe.inference.cached_studies import describe_cached_studies, describe_without_images
+from radscribe.inference.loading import capabilities_of, locate
+from radscribe.inference.pipelines import is_onnx_folder, load_pipeline
 from radscribe.inference.precision import choose_device, choose_dtype
 from radscribe.inference.stock_models import caption_with_stock_model
-from radscribe.inference.studies import describe_cached_studies, describe_studies, describe_without_images
+from radscribe.inference.studies import describe_studies
 
 from .localisation import score_study_boxes
 from .options import RunningOptions
@@ -32,17 +34,24 @@ class ModelRun:
         self.views = (options.max_views or trained_views) if capabilities and capabilities.several_views else 1
         self.keywords = options.model_dump(include={"operating_point", "detail"}, exclude_none=True)
         self.how: dict[str, Any] = {"max_views": self.views, "prompt": options.prompt, **self.keywords}
-        self.pipeline = None
+        self.pipeline: Any = None
+        self.is_onnx = is_onnx_folder(model)
         if capabilities is None:
             if options.cache_features or self.keywords:
                 raise ValueError("--cache-features, --operating-point and --detail apply to radscribe's models only")
             return
         if options.prompt:
             raise ValueError("--prompt applies to stock captioning models only")
-        self.dtype = choose_dtype(options.dtype, self.device)
-        self.how |= {"dtype": str(self.dtype).removeprefix("torch."), "cache_features": options.cache_features}
-        dtype = torch.float32 if options.cache_features else self.dtype
-        self.pipeline = load_pipeline(model, device=self.device, dtype=dtype)
+        if self.is_onnx:
+            if options.cache_features:
+                raise ValueError("--cache-features needs the original model, and not its ONNX folder")
+            self.pipeline = load_pipeline(model, device=options.device, dtype=options.dtype)
+            self.how |= {"dtype": "int8" if self.pipeline.model.int8 else "float32", "engine": "onnx"}
+        else:
+            self.dtype = choose_dtype(options.dtype, self.device)
+            self.how |= {"dtype": str(self.dtype).removeprefix("torch."), "cache_features": options.cache_features}
+            dtype = torch.float32 if options.cache_features else self.dtype
+            self.pipeline = load_pipeline(model, device=self.device, dtype=dtype)
         if self.pipeline.model.config.reads_context:
             self.how["context"] = options.context
 
@@ -65,10 +74,14 @@ class ModelRun:
         """The same without the images, if the model is given any indication."""
         if self.pipeline is None or not any(study.indication for study in self._as_given(studies)):
             return None
+        if self.is_onnx:
+            logger.warning("an ONNX folder has no control for the context, and its maps are not scored")
+            return None
         if self.pipeline.model.familiarity is None:
             logger.warning("the model has no statistics of its training images, so there is no control for the context")
             return None
         return list(describe_without_images(self.pipeline, studies, self.options.batch_size, **self.keywords))
 
     def map_scores(self, studies: Sequence[Study]) -> dict[str, Any] | None:
-        return self.pipeline and score_study_boxes(self.pipeline, self._as_given(studies))
+        has_maps = self.pipeline is not None and not self.is_onnx
+        return score_study_boxes(self.pipeline, self._as_given(studies)) if has_maps else None

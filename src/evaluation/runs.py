@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from radscribe.dataset_scripts.loading import load_studies, parse_options
-from radscribe.dataset_scripts.options import DataOptions
+from radscribe.dataset_scripts.loading import load_studies
+from radscribe.dataset_scripts.options import DataOptions, parse_options
 from radscribe.dataset_scripts.splits import split_named
 from radscribe.dataset_scripts.study import Study
 from radscribe.folders import locked, require_unused

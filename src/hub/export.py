@@ -5,7 +5,7 @@ from pathlib import Path
 
 from radscribe.dataset_scripts.text_files import read_record
 from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, require_unused, staged
-from radscribe.inference.loading import has_frozen_tower, load_pipeline, model_file
+from radscribe.inference.loading import has_frozen_tower, load_torch_pipeline, model_file
 from radscribe.processing import RadiologyReportPipeline
 
 from .cards import render_card
@@ -14,7 +14,7 @@ from .model_files import add_endpoint_files, save_model
 
 def export_model(model: str, folder: Path) -> RadiologyReportPipeline:
     require_unused(folder)
-    pipeline = load_pipeline(model, device="cpu")
+    pipeline = load_torch_pipeline(model, device="cpu")
     pipeline.model.config.freeze_tower = has_frozen_tower(model)
     with staged(folder) as scratch:
         save_model(pipeline.model, pipeline.processor, scratch)

@@ -10,7 +10,6 @@ import re
 from typing import Any
 
 from PIL import Image
-from transformers import pipeline
 
 _MOST_VIEWS = 8
 _LIMITS = {"num_beams": 8, "max_new_tokens": 256}
@@ -22,6 +21,8 @@ _PARAMETERS = ("findings", *_LIMITS, *TEXT_PARAMETERS, "known", "return_confiden
 
 class EndpointHandler:
     def __init__(self, path: str = ".") -> None:
+        from transformers import pipeline  # here, since `read_request` also serves models that do without it
+
         self.pipeline = pipeline("radiology-report", model=path or ".", trust_remote_code=True)
 
     def __call__(self, request: dict[str, Any]) -> list[dict[str, Any]]:

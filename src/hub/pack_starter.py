@@ -10,7 +10,7 @@ from huggingface_hub import model_info
 from safetensors.torch import save_file
 
 from radscribe.folders import CARD_FILE, EVALUATIONS_FILE, RECIPE_FILE, RUN_FILE, SETTINGS_FILES, staged
-from radscribe.inference.loading import load_pipeline
+from radscribe.inference.loading import load_torch_pipeline
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling.familiarity import FAMILIARITY_FILE
 from radscribe.starters import TOWER_FILE, TOWER_PREFIX
@@ -23,7 +23,7 @@ _HEADS = ("encoder.label_head.", "encoder.facet_head.")
 
 def pack_starter(run_dir: Path, folder: Path) -> None:
     """The folder's name chooses the card in `model_cards/`."""
-    model = load_pipeline(run_dir, device="cpu").model
+    model = load_torch_pipeline(run_dir, device="cpu").model
     parts = yaml.safe_load((run_dir / RECIPE_FILE).read_text(encoding="utf-8"))["model"]
     name, layers = parts["tower"], parts.get("tower_layers")
     revision = None if Path(name).is_dir() else model_info(name).sha

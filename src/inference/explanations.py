@@ -10,9 +10,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from radscribe.modeling.findings import NO_FINDING
+from radscribe.modeling.claim_codes import NO_FINDING
 from radscribe.processing import RadiologyReportPipeline, read_image
-from radscribe.processing.confidence import AlignedText, token_surprises
+from radscribe.processing.confidence import AlignedText
+from radscribe.processing.pipeline_radscribe import token_surprises
 
 from .attention_maps import word_maps
 

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig
 
 from radscribe.dataset_scripts.text_files import parse_nested, read_record
-from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, RECIPE_FILE, SETTINGS_FILES, user_path
+from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, ONNX_FILE, RECIPE_FILE, SETTINGS_FILES, user_path
 from radscribe.modeling import Capabilities, RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
 from radscribe.processing import RadiologyReportPipeline
@@ -24,6 +24,7 @@ from radscribe.runtime import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
 
 from .adapters import apply_adapter, base_of, find_file
+from .pipelines import is_onnx_folder
 from .pretrained import fetch_model, quiet_loading
 
 
@@ -33,7 +34,7 @@ def locate(model: str | os.PathLike[str]) -> str:
         return str(STARTERS[model])
     path = user_path(model)
     if path.is_dir():
-        if not ((path / "config.json").exists() or (path / ADAPTER_FILES[0]).exists()):
+        if not any((path / name).exists() for name in ("config.json", ADAPTER_FILES[0], ONNX_FILE)):
             raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
         return str(path)
     if not isinstance(model, str) or model.count("/") != 1 or model.startswith((".", "/", "~")) or path.exists():
@@ -44,6 +45,8 @@ def locate(model: str | os.PathLike[str]) -> str:
 
 
 def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
+    if is_onnx_folder(model):
+        return read_record(user_path(model) / ONNX_FILE).get("config", {})
     if (own := Path(source := locate(model)) / "config.json").is_file():
         _check_files(model, [own])
     try:
@@ -99,14 +102,10 @@ def has_frozen_tower(model: str | os.PathLike[str]) -> bool:
     return stored_recipe(model).get("model", {}).get("freeze_tower", False) if stated is None else stated
 
 
-def load_pipeline(
+def load_torch_pipeline(
     model: str | os.PathLike[str], *, device: Any = None, dtype: torch.dtype | None = None
 ) -> RadiologyReportPipeline:
-    """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
-
-    It runs the installed code through `optimize`, never code from the folder. Without a `device` it takes a GPU if
-    there is one. Without a `dtype` it computes in the one that the model was saved in, and a starter in float32.
-    """
+    """`load_pipeline`, for work that an ONNX folder cannot do."""
     loaded, processor = load_model(model, dtype)
     pipeline = RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
     optimize(pipeline.model)
@@ -117,6 +116,8 @@ def load_model(
     model: str | os.PathLike[str], dtype: torch.dtype | None = None, merge: bool = True
 ) -> tuple[RadscribeModel, RadscribeProcessor]:
     """The plain model on the CPU, and its processor. With `merge`, an adapter becomes part of its base's weights."""
+    if is_onnx_folder(model):
+        raise ValueError(f"{model}: an ONNX folder is for generate, serve and evaluate; here, use the original model")
     source, model_type = locate(model), read_config(model).get("model_type", "")
     _check_files(model, filter(None, (find_file(source, name) for name in SETTINGS_FILES)))
     _check_files(model, Path(source).glob("*.safetensors"))

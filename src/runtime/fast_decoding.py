@@ -1,114 +1,60 @@
-"""The decoder's step for one new token. `modeling/transformer.py` has the same arithmetic in plain form.
+"""`decoder_step` in torch, with its tables."""
 
-Nothing is copied when beams change places. A study's beams write their keys and values into one preallocated
-table, and each beam has a mask of the entries that its ancestors wrote: only the masks are reordered.
-"""
-
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
+from radscribe.engine.decoding import Decoding
 from radscribe.modeling import ImageEncoding
 from radscribe.modeling.attention import key_mask
 
-from .packed_layers import PackedLinear
+from .decoder_step import decoder_step, image_tables
 
-_FIRST_CAPACITY = 64
-
-
-class _Layer:
-    """One decoder layer's packed weights, and its keys and values."""
-
-    def __init__(self, layer: Any, memory: Tensor, rows: int) -> None:
-        own, cross, forward = layer.self_attention, layer.cross_attention, layer.feed_forward
-        self.layer, self.heads = layer, own.heads
-        self.own_in, self.own_out = (
-            PackedLinear(rows, own.q_proj, own.k_proj, own.v_proj),
-            PackedLinear(rows, own.out_proj),
-        )
-        self.cross_in, self.cross_out = PackedLinear(rows, cross.q_proj), PackedLinear(rows, cross.out_proj)
-        self.widen, self.narrow = PackedLinear(rows, forward.fc1), PackedLinear(rows, forward.fc2)
-        self.image = [cross.split_heads(projection(memory)).contiguous() for projection in (cross.k_proj, cross.v_proj)]
-        self.table = memory.new_empty(0)  # (keys and values, groups, heads, entries, head width)
-
-    def step(
-        self, states: Tensor, start: int, ancestry: Tensor | None, image_mask: Tensor | None, beams: int
-    ) -> Tensor:
-        """`states` is (rows, width), and its keys and values go into the entries from `start`."""
-        layer, end = self.layer, start + beams
-        norm = layer.self_attention_norm
-        projected = self.own_in(layer.enter(states, norm)).view(len(states) // beams, beams, 3, self.heads, -1)
-        projected = projected.permute(2, 0, 3, 1, 4)
-        if not start or end > self.table.shape[3]:
-            self._grow(projected[1:], start)
-        self.table[:, :, :, start:end] = projected[1:]
-        keys, values = self.table[:, :, :, :end]
-        states = self._leave(states, self.own_out(_attend(projected[0], keys, values, ancestry)), norm)
-
-        norm = layer.cross_attention_norm
-        keys, values = self.image
-        queries = self.cross_in(layer.enter(states, norm)).view(len(keys), -1, self.heads, keys.shape[-1])
-        states = self._leave(states, self.cross_out(_attend(queries.transpose(1, 2), keys, values, image_mask)), norm)
-
-        norm = layer.feed_forward_norm
-        return self._leave(
-            states, self.narrow(layer.feed_forward.activation(self.widen(layer.enter(states, norm)))), norm
-        )
-
-    def _leave(self, states: Tensor, update: Tensor, norm: nn.Module) -> Tensor:
-        return norm(states + update) if self.layer.norm_last else states + update
-
-    def _grow(self, like: Tensor, used: int) -> None:
-        table = like.new_empty(*like.shape[:3], max(2 * used, _FIRST_CAPACITY * like.shape[3]), like.shape[4])
-        if used:
-            table[:, :, :, :used] = self.table[:, :, :, :used]
-        self.table = table
+_FIRST_POSITIONS = 64
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """`mask` is added to the scores."""
-    if keys.is_cpu and keys.dtype == torch.float32:  # for so few queries, two products beat the fused kernel
-        scores = (queries @ keys.mT).mul_(keys.shape[-1] ** -0.5)
-        mixed = (scores if mask is None else scores.add_(mask)).softmax(-1) @ values
-    else:
-        mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
-    return mixed.transpose(1, 2).reshape(-1, keys.shape[1] * keys.shape[3])
+@functools.cache
+def compiled_step() -> Callable[..., Any]:
+    return torch.compile(decoder_step, fullgraph=True)
 
 
-class FastDecoding:
-    """It serves one `generate` call and ends with it, so it never holds stale weights."""
+def most_positions(decoder: Any) -> int | None:
+    return decoder.embeddings.positions.num_embeddings if hasattr(decoder.embeddings, "positions") else None
 
-    def __init__(self, decoder: Any, output_layer: nn.Linear, encoding: ImageEncoding, rows: int, beams: int) -> None:
-        memory, present = encoding.last_hidden_state, key_mask(encoding.mask)
-        self.decoder, self.beams, self.seen = decoder, beams, 0
-        self.steps = [_Layer(layer, memory, rows) for layer in decoder.layers]
-        self.words = PackedLinear(rows, output_layer)
-        zero = memory.new_zeros((), dtype=self.words.bias.dtype)
-        self.image_mask = None if present is None or present.all() else torch.where(present, zero, -torch.inf)
-        self.own_entry = torch.where(torch.eye(beams, device=memory.device).bool(), zero, -torch.inf)
-        self.own_entry = self.own_entry.repeat(rows // beams, 1)
-        self.ancestry = self.own_entry[:, :0]  # (rows, entries): 0 for a beam's own history
 
-    def next_logits(self, token_ids: Tensor) -> Tensor:
-        """(rows, 1, vocabulary), after reading the tokens (rows, new)."""
-        if self.decoder.repeats_start and not self.seen:
-            token_ids = torch.cat([token_ids[:, :1], token_ids], dim=1)
-        for token in token_ids.to(self.ancestry.device).split(1, dim=1):
-            states = self._read(token)
-        return self.words(states)[:, None]
+class FastDecoding(Decoding[Tensor]):
+    """It serves one `generate` call and ends with it.
 
-    @torch.inference_mode()  # spares the many small operations their bookkeeping; the logits stay ordinary tensors
-    def _read(self, token: Tensor) -> Tensor:
-        states, mask = self.decoder.embeddings(token, self.seen)[:, 0], None
-        if self.beams > 1:
-            self.ancestry = torch.cat([self.ancestry, self.own_entry], dim=1)
-            mask = self.ancestry.view(len(token) // self.beams, 1, self.beams, -1)
-        for layer in self.steps:
-            states = layer.step(states, self.seen * self.beams, mask, self.image_mask, self.beams)
-        self.seen += 1
-        return self.decoder.norm(states)
+    Args:
+        fixed_length: Run the compiled step, on tables that hold a text of this length from the start.
+    """
 
-    def reorder(self, beam_idx: Tensor) -> None:
-        self.ancestry = self.ancestry[beam_idx]
+    def __init__(self, model: Any, encoding: ImageEncoding, rows: int, beams: int, fixed_length: int = 0) -> None:
+        super().__init__(rows, beams, model.decoder.repeats_start, most_positions(model.decoder))
+        self.model, self.fixed_entries = model, fixed_length * beams
+        self.image, present = image_tables(model.decoder, encoding.last_hidden_state), key_mask(encoding.mask)
+        zero = self.image[0].new_zeros(())
+        self.image_mask = None if present is None else torch.where(present, zero, -torch.inf)
+        self.tables = self._new_tables(self.fixed_entries or _FIRST_POSITIONS * beams)
+
+    def step(self, tokens: np.ndarray) -> Tensor:
+        like, entries = self.image[0], self.fixed_entries or self.entries
+        if entries > (held := self.tables[0].shape[2]):
+            self.tables = [torch.cat(pair, dim=2) for pair in zip(self.tables, self._new_tables(held), strict=True)]
+        visible = None
+        if self.beams > 1 or self.fixed_entries:
+            visible = torch.from_numpy(self.visible(self.entries, entries)).to(like)
+        ids, position = torch.from_numpy(tokens).to(like.device), torch.tensor([self.seen], device=like.device)
+        inputs = (self.model.decoder, self.model.lm_head, ids, position, visible, self.image_mask, self.image)
+        if self.fixed_entries:
+            return compiled_step()(*inputs, self.tables)[0]
+        return decoder_step(*inputs, [table[:, :, :entries] for table in self.tables])[0]
+
+    def _new_tables(self, entries: int) -> list[Tensor]:
+        """Of zeros if they are read whole, since a masked entry must still be finite."""
+        make = Tensor.new_zeros if self.fixed_entries else Tensor.new_empty
+        return [make(own, (self.groups, own.shape[1], entries, own.shape[3])) for own in self.image]

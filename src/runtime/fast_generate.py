@@ -2,20 +2,26 @@
 
 import copy
 import functools
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+from transformers import (
+    EosTokenCriteria,
+    GenerationConfig,
+    LogitsProcessorList,
+    MaxLengthCriteria,
+    StoppingCriteriaList,
+)
 
+from radscribe.engine.search import SearchSettings, candidates_from, search
 from radscribe.modeling import Decoder, ImageEncoding, RadscribeModel
 
-from .beam_search import beam_search, is_plain_search
 from .fast_decoding import FastDecoding
-from .guard import Guard, evaluating, require_close
-from .packed_layers import is_unaltered
-from .sampling import sample
-from .token_bans import with_bans_in_place
+from .guard import Guard, evaluating, is_unaltered, require_close
+from .sampling import sample, torch_candidates
+from .token_bans import split_bans, write_bans
 
 # Beside these, the fast loops take the settings of a `GenerationConfig`. A streamer or a cache needs the stock loop.
 _COVERED = {
@@ -26,7 +32,6 @@ _COVERED = {
     "prefix_allowed_tokens_fn",
     "stopping_criteria",
 }
-_CHECKED_ROWS = 4  # from here up the weights are packed
 
 
 class _NotCoveredError(Exception):
@@ -34,14 +39,22 @@ class _NotCoveredError(Exception):
 
 
 class FastGenerate:
-    """It stands in for one model's `generate`. It serves where only the tokens are wanted, and passes on the rest."""
+    """It stands in for one model's `generate`. It serves where only the tokens are wanted, and passes on the rest.
 
-    def __init__(self, model: RadscribeModel, guard: Guard) -> None:
-        self.model, self.guard = model, guard
+    Args:
+        compiles: The step in torch is the compiled one.
+        engine: A `DecoderEngine`, which serves greedy and beam search with no processors but bans.
+    """
+
+    def __init__(self, model: RadscribeModel, guard: Guard, compiles: bool, engine: Any) -> None:
+        self.model, self.guard, self.compiles, self.engine = model, guard, compiles, engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"engine": None}  # a session cannot be copied or pickled
 
     @classmethod
-    def take_over(cls, model: Any, guard: Guard) -> None:
-        model.generate = fast = cls(model, guard)
+    def take_over(cls, model: Any, guard: Guard, compiles: bool, engine: Any) -> None:
+        model.generate = fast = cls(model, guard, compiles, engine)
         with evaluating(model):
             fast.may_run()
 
@@ -56,7 +69,8 @@ class FastGenerate:
             return self.__wrapped__(inputs, *args, **kwargs)
         encoding, options = self.model.encode_for_generation(inputs, **kwargs)
         try:
-            return _generate_fast(self.model, encoding, options)
+            is_onnx = self.engine is not None and self.engine.may_run()
+            return _generate_fast(self.model, encoding, options, self.compiles, self.engine.graphs if is_onnx else None)
         except _NotCoveredError:
             return self.__wrapped__(encoder_outputs=encoding, **options)
 
@@ -84,7 +98,7 @@ class FastGenerate:
             return script.to(scores)[tokens.shape[1] - 1, tokens.sum(1) % script.shape[1]]
 
         for beams in (1, 2):
-            memory = draw(_CHECKED_ROWS // beams, 3, config.hidden_size).to(model.lm_head.weight)
+            memory = draw(2, 3, config.hidden_size).to(model.lm_head.weight)
             encoding = ImageEncoding(memory, (torch.arange(3) < 2).expand(len(memory), 3).to(memory.device))
             options = {"num_beams": beams, "logits_processor": LogitsProcessorList([scripted])}
             tokens, scores = _generate_fast(model, encoding, options), torch.cat(seen)
@@ -95,7 +109,20 @@ class FastGenerate:
             seen.clear()
 
 
-def _generate_fast(model: RadscribeModel, encoding: ImageEncoding, options: dict[str, Any]) -> Tensor:
+def _search_settings(config: Any, criteria: StoppingCriteriaList) -> SearchSettings | None:
+    """If the one best text is wanted, and stops at the configuration's end tokens and length alone."""
+    wants_the_best = config.num_return_sequences == 1 and not (config.do_sample or config.low_memory)
+    if not wants_the_best or [type(each) for each in criteria] != [MaxLengthCriteria, EosTokenCriteria]:
+        return None
+    if criteria[0].max_length != config.max_length or criteria[1].eos_token_id is not config._eos_token_tensor:
+        return None
+    ends, pad = config._eos_token_tensor.tolist(), int(config._pad_token_tensor)
+    return SearchSettings(config.max_length, ends, pad, config.num_beams, config.length_penalty, config.early_stopping)
+
+
+def _generate_fast(
+    model: RadscribeModel, encoding: ImageEncoding, options: dict[str, Any], compiles: bool = False, graphs: Any = None
+) -> Tensor:
     def loop(
         _: RadscribeModel,
         input_ids: Tensor,
@@ -105,15 +132,28 @@ def _generate_fast(model: RadscribeModel, encoding: ImageEncoding, options: dict
         **model_kwargs: Any,
     ) -> Tensor:
         config, mode = generation_config, generation_config.get_generation_mode()
-        is_beam_search = mode == "beam_search" and is_plain_search(config, stopping_criteria)
+        settings = _search_settings(config, stopping_criteria) if mode in ("greedy_search", "beam_search") else None
         wants_more = config.return_dict_in_generate or config.cache_implementation or not config.use_cache
-        if wants_more or not (is_beam_search or mode in ("greedy_search", "sample")):
+        if wants_more or not (settings or mode in ("greedy_search", "sample")):
             raise _NotCoveredError
-        decoding = FastDecoding(model.decoder, model.lm_head, encoding, len(input_ids), config.num_beams)
-        processors = with_bans_in_place(logits_processor, model.lm_head.out_features)
-        if is_beam_search:
-            return beam_search(decoding.next_logits, decoding.reorder, input_ids, processors, config)
-        return sample(decoding.next_logits, input_ids, processors, stopping_criteria, config)
+        bans, others = split_bans(logits_processor, model.lm_head.out_features)
+        if settings and graphs and not others:
+            from radscribe.engine.parts import OnnxDecoding
+
+            memory, mask = encoding.last_hidden_state.detach().float().numpy(), encoding.mask
+            onnx = OnnxDecoding(graphs, memory, None if mask is None else mask.numpy(), config.num_beams)
+            found = search(candidates_from(onnx.next_logits, bans), onnx.reorder, input_ids.numpy(), settings)
+            return torch.from_numpy(found)
+
+        length = (stopping_criteria.max_length or 0) if compiles else 0
+        decoding = FastDecoding(model, encoding, len(input_ids), config.num_beams, length)
+        process = LogitsProcessorList([lambda tokens, scores: write_bans(bans, tokens, scores), *others])
+        if settings is None:
+            return sample(decoding.next_logits, input_ids, process, stopping_criteria, config)
+        candidates = torch_candidates(decoding.next_logits, process)
+        with nullcontext() if others else torch.inference_mode():  # spares small operations their bookkeeping
+            found = search(candidates, decoding.reorder, input_ids.cpu().numpy(), settings)
+        return input_ids.new_tensor(found)
 
     if any(options[name] is not None for name in options.keys() - _COVERED - vars(model.generation_config).keys()):
         raise _NotCoveredError

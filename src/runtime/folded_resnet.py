@@ -3,16 +3,14 @@
 from typing import Any
 
 import torch
-import xxhash
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from .guard import computing_dtype
-from .packed_layers import FoldedConvolution, is_unaltered
-from .winograd import is_matmul_exact
+from .guard import computing_dtype, is_unaltered
 
 _PLAIN = {"ResNet", "Bottleneck", "BasicBlock", "Sequential", "Conv2d", "BatchNorm2d", "ReLU", "MaxPool2d", "Identity"}
 _HEAD = {"SelectAdaptivePool2d", "AdaptiveAvgPool2d", "Flatten", "Linear"}
-_PIXELS_AT_ONCE = 4 * 224 * 224  # on a CPU, so that the features stay in its cache
+_NARROW = 16  # with fewer channels, the backward pass of a strided 1 x 1 convolution crashes a CPU on several threads
 
 
 def can_fold(network: Any) -> bool:
@@ -24,40 +22,24 @@ def can_fold(network: Any) -> bool:
     return is_plain and has_frozen_norms and is_unaltered(parts)
 
 
-def _fingerprint(network: Any) -> tuple[object, ...]:
-    """Every value is read, since a change through `.data`, NumPy or a fused optimiser leaves no other trace."""
-    digest = xxhash.xxh3_64()
-    for tensor in (*network.parameters(), *network.buffers()):
-        digest.update(tensor.detach().flatten().view(torch.uint8).numpy().data)
-    return digest.digest(), computing_dtype(network.conv1.weight), is_matmul_exact()
+def folded_features(network: Any, pixels: Tensor) -> Tensor:
+    """The last feature map. Gradients reach the convolutions and the norms."""
+    pixels = pixels.to(computing_dtype(network.conv1.weight), memory_format=torch.channels_last)
+    features = network.maxpool(_convolve(pixels, network.conv1, network.bn1).relu_())
+    for block in (*network.layer1, *network.layer2, *network.layer3, *network.layer4):
+        shortcut = _convolve(features, *block.downsample[-2:]) if block.downsample else features
+        features = _convolve(_convolve(features, block.conv1, block.bn1).relu_(), block.conv2, block.bn2)
+        if hasattr(block, "conv3"):
+            features = _convolve(features.relu_(), block.conv3, block.bn3)
+        features = features.add_(shortcut).relu_()
+    return features
 
 
-class FoldedResNet:
-    """With `pack` it is for inference on a CPU, and holds a copy of the weights for as long as `is_current`."""
-
-    def __init__(self, network: Any, pack: bool) -> None:
-        self.network, self.pack = network, pack
-        self.stem = FoldedConvolution(network.conv1, network.bn1, pack)
-        self.blocks = []
-        for block in (*network.layer1, *network.layer2, *network.layer3, *network.layer4):
-            numbers = (1, 2, 3) if hasattr(block, "conv3") else (1, 2)
-            main = [FoldedConvolution(getattr(block, f"conv{n}"), getattr(block, f"bn{n}"), pack) for n in numbers]
-            side = block.downsample and FoldedConvolution(block.downsample[-2], block.downsample[-1], pack)
-            self.blocks.append((main, side))
-        self.fingerprint = _fingerprint(network) if pack else None
-
-    def is_current(self, network: Any) -> bool:
-        return network is self.network and self.fingerprint == _fingerprint(network)
-
-    def __call__(self, pixels: Tensor) -> Tensor:
-        at_once = max(_PIXELS_AT_ONCE // pixels[0, 0].numel(), 1) if self.pack else len(pixels)
-        return torch.cat([self._features(part) for part in pixels.split(at_once)])
-
-    def _features(self, pixels: Tensor) -> Tensor:
-        features = self.network.maxpool(self.stem(pixels.to(self.stem.bias.dtype, memory_format=torch.channels_last)))
-        for (*first, last), side in self.blocks:
-            shortcut = side(features, relu=False) if side else features
-            for convolution in first:
-                features = convolution(features)
-            features = last(features, shortcut=shortcut)
-        return features
+def _convolve(features: Tensor, convolution: Any, norm: Any) -> Tensor:
+    scale = norm.weight.float() * (norm.running_var.float() + norm.eps).rsqrt()
+    bias = (norm.bias.float() - norm.running_mean.float() * scale).to(features.dtype)
+    weight = (convolution.weight * scale[:, None, None, None]).to(features.dtype, memory_format=torch.channels_last)
+    stride, padding = convolution.stride, convolution.padding
+    if weight.shape[2:] == (1, 1) and padding == (0, 0) and weight.shape[1] < _NARROW:
+        features, stride = features[:, :, :: stride[0], :: stride[1]], (1, 1)
+    return F.conv2d(features, weight, bias, stride, padding, convolution.dilation, convolution.groups)

@@ -1,11 +1,13 @@
 """Letting tuned code run only where it has been seen to give what the plain code gives."""
 
 import logging
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as modules
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +65,26 @@ def evaluating(part: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def is_unaltered(parts: Iterable[nn.Module], caller: nn.Module | None = None) -> bool:
+    """Whether reading the weights is the same as calling the modules: no hook, adapter, offloading or quantising.
+
+    Args:
+        caller: A module whose `forward` is passed over too, whatever its class.
+    """
+    if modules._global_forward_hooks or modules._global_forward_pre_hooks or (caller and _is_hooked(caller)):
+        return False
+    return all(
+        type(part).__module__.startswith(("torch.nn.modules.", "timm.", "transformers.", "radscribe.modeling."))
+        and not _is_hooked(part)
+        and all(type(weight) is nn.Parameter for weight in part._parameters.values() if weight is not None)
+        for part in parts
+    )
+
+
+def _is_hooked(part: nn.Module) -> bool:
+    return bool(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or "forward" in vars(part))
+
+
 def require_close(tuned: Tensor, plain: Tensor, tolerance: float) -> None:
     """`tolerance` is a share of the plain values' spread."""
     known = plain.isfinite()
@@ -71,3 +93,15 @@ def require_close(tuned: Tensor, plain: Tensor, tolerance: float) -> None:
     tuned, plain = tuned[known].float(), plain[known].float()
     if (tuned - plain).norm() > tolerance * (plain - plain.mean()).norm():
         raise ValueError("its values differ from the plain ones")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """The ONNX tools remark on their own internals, which a user can do nothing about."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

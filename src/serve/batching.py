@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from radscribe.processing import RadiologyReportPipeline
-from radscribe.processing.pipeline_radscribe import Result, StudyPixels
+from radscribe.processing.study_pipeline import Result, StudyPipeline, StudyPixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +19,7 @@ class _Job:
 class BatchingWriter:
     """A batch is what has arrived while the last one ran, so a lone caller never waits for company."""
 
-    def __init__(self, pipeline: RadiologyReportPipeline, batch_size: int) -> None:
+    def __init__(self, pipeline: StudyPipeline, batch_size: int) -> None:
         self.pipeline, self.batch_size = pipeline, batch_size
         self._waiting: list[_Job] = []
         self._thread = ThreadPoolExecutor(1)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from radscribe.hub.handler import TEXT_PARAMETERS, read_request
-from radscribe.processing import RadiologyReportPipeline
-from radscribe.processing.pipeline_radscribe import Result, StudyPixels
+from radscribe.processing.study_pipeline import Result, StudyPipeline, StudyPixels
 
 from .batching import BatchingWriter
 
@@ -38,7 +37,7 @@ class Limits:
 
 
 class _Service:
-    def __init__(self, pipeline: RadiologyReportPipeline, limits: Limits) -> None:
+    def __init__(self, pipeline: StudyPipeline, limits: Limits) -> None:
         self.pipeline, self.limits, self.admitted = pipeline, limits, 0
         self.writer, self.readers = BatchingWriter(pipeline, limits.batch_size), ThreadPoolExecutor(_READING_THREADS)
 
@@ -106,7 +105,7 @@ def _as_json(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"error": "the model failed on this request; the server's log has the cause"}, 500)
 
 
-def create_app(pipeline: RadiologyReportPipeline, limits: Limits) -> Starlette:
+def create_app(pipeline: StudyPipeline, limits: Limits) -> Starlette:
     service = _Service(pipeline, limits)
     routes = [Route(path, service.health) for path in ("/health", "/")]
     routes += [Route(path, service.predict, methods=["POST"]) for path in ("/", "/predict")]
@@ -121,6 +120,6 @@ def listen(host: str, port: int) -> socket.socket:
         raise OSError(f"{host}:{port}: cannot listen there: {getattr(error, 'strerror', None) or error}") from None
 
 
-def create_server(pipeline: RadiologyReportPipeline, limits: Limits) -> uvicorn.Server:
+def create_server(pipeline: StudyPipeline, limits: Limits) -> uvicorn.Server:
     """Its `run` takes a list of sockets. It logs no requests, and on SIGTERM answers those that it has taken."""
     return uvicorn.Server(uvicorn.Config(create_app(pipeline, limits), log_level="warning", ws="none"))

@@ -37,9 +37,16 @@ def _leave_quietly_on_sigterm(worker: int) -> None:
 
 
 def load_batches(
-    data: Batcher, groups: Sequence[Sequence[int]], workers: int, stop: StopSignal, epoch: int = 0
+    data: Batcher,
+    groups: Sequence[Sequence[int]],
+    workers: int,
+    stop: StopSignal,
+    epoch: int = 0,
+    device: torch.device | None = None,
 ) -> Generator[Batch, None, None]:
     """A batch for each group of studies, in order. What it holds does not depend on the number of workers.
+
+    Each worker keeps two batches ready. For a CUDA `device` they are pinned, so that copying them holds nothing up.
 
     Raises:
         StoppedError: In place of the next batch, after SIGTERM.
@@ -51,6 +58,7 @@ def load_batches(
         sampler=groups,
         # Cached features leave nothing to wait for.
         num_workers=min(workers, len(groups), os.cpu_count() or 1) if data.features is None else 0,
+        pin_memory=device is not None and device.type == "cuda",
         worker_init_fn=_leave_quietly_on_sigterm,
         generator=torch.Generator(),  # or it would draw from the global one
     )

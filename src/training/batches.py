@@ -13,7 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from radscribe.dataset_scripts.study import Study
 from radscribe.inference.feature_cache import study_features
-from radscribe.modeling.findings import SIDES, UNKNOWN
+from radscribe.modeling.claim_codes import SIDES
+from radscribe.modeling.findings import UNKNOWN
 from radscribe.processing import ImageError
 from radscribe.processing.dicom_views import view_of
 from radscribe.processing.processing_radscribe import RadscribeProcessor

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from radscribe.modeling.findings import NO_FINDING, calibrated, label_targets
+from radscribe.modeling.claim_codes import NO_FINDING
+from radscribe.modeling.findings import calibrated, label_targets
 
 _LEAST_STUDIES = 5  # of the normal ones, and of the abnormal ones
 _SCALE_PULL, _OFFSET_PULL = 2.0, 0.25

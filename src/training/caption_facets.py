@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from radscribe.modeling.facet_head import NOT_CLAIMED
+from radscribe.modeling.claim_codes import NOT_CLAIMED
 from radscribe.processing.claims import read_caption
 from radscribe.processing.phrase_patterns import whole_words
 from radscribe.processing.vocabulary import Vocabulary

@@ -19,7 +19,7 @@ from radscribe.folders import CARD_FILE, RECIPE_FILE, RUN_FILE, require_unused, 
 from radscribe.hub.cards import calibration_facts, render_card, with_scores
 from radscribe.hub.model_files import add_endpoint_files, save_model
 from radscribe.inference.feature_cache import cached_features
-from radscribe.inference.loading import has_frozen_tower, load_pipeline, model_file, stored_recipe
+from radscribe.inference.loading import has_frozen_tower, load_torch_pipeline, model_file, stored_recipe
 from radscribe.inference.precision import choose_device, has_bfloat16
 from radscribe.processing import ImageError
 
@@ -60,7 +60,7 @@ def calibrate(
         What the new folder's `training.json` says of the calibration.
     """
     require_unused(folder := Path(output_dir))
-    pipeline = load_pipeline(model, device=choose_device(device), dtype=torch.float32)
+    pipeline = load_torch_pipeline(model, device=choose_device(device), dtype=torch.float32)
     loaded, processor, config = pipeline.model, pipeline.processor, pipeline.model.config
     if not (config.capabilities.findings or config.claims):
         raise ValueError(f"{model}: it has no heads to calibrate")

@@ -119,13 +119,15 @@ class Stepper:
         whole = epoch_batches(studies, settings.batch_size, seed, settings.group_by_length)
         left = [[members[place] for place in batch] for batch in whole[position:][: self.last - step]]
         shares = [batch[part::parts][rank::world] for batch in left for part in range(parts)]
-        with closing(load_batches(self.data, shares, settings.num_workers, stop, epoch)) as loaded:
+        with closing(
+            load_batches(self.data, shares, settings.num_workers, stop, epoch, self.accelerator.device)
+        ) as loaded:
             for _ in left:
                 yield [next(loaded) for _ in range(parts)]
 
     def take(self, step: int, parts: Sequence[Batch]) -> dict[str, float]:
         """Returns the global batch's losses. If one is not finite in any process, all raise and no weight changes."""
-        accelerator = self.accelerator
+        accelerator, is_cuda = self.accelerator, self.accelerator.device.type == "cuda"
         torch.manual_seed(mixed_seed(self.settings.seed, step, accelerator.process_index, 1))
         self.wrapped.train()
         if self.settings.batch_norm == "frozen":
@@ -139,7 +141,7 @@ class Stepper:
         for part, (by_tokens, by_studies) in zip(parts, self._shares(parts), strict=True):
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.wrapped):
                 with accelerator.autocast():
-                    losses = stage.losses(self.wrapped, send_to_device(part, accelerator.device))
+                    losses = stage.losses(self.wrapped, send_to_device(part, accelerator.device, non_blocking=is_cuda))
                 losses = {name: loss * (by_tokens if name == "text" else by_studies) for name, loss in losses.items()}
                 scaled = {name: loss * len(parts) for name, loss in losses.items()}
                 accelerator.backward(stage.total(scaled) / len(parts))

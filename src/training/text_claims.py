@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from radscribe.dataset_scripts.study import Labels
+from radscribe.modeling.claim_codes import NO_FINDING, SIDES
 from radscribe.modeling.finding_claims import LIKELY, POSSIBLE, UNLIKELY
-from radscribe.modeling.findings import NO_FINDING, SIDES
 from radscribe.processing.claims import read_report
 from radscribe.processing.sections import SECTION_MARK
 from radscribe.processing.vocabulary import Vocabulary

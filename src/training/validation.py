@@ -17,7 +17,8 @@ from radscribe.evaluation.judges import MOST_UNREADABLE
 from radscribe.evaluation.label_head import auroc, break_even_threshold, has_enough_cases
 from radscribe.evaluation.protocols import plain_words
 from radscribe.evaluation.text_scores import TextScorer, bleu_scores
-from radscribe.modeling.findings import NO_FINDING, label_targets
+from radscribe.modeling.claim_codes import NO_FINDING
+from radscribe.modeling.findings import label_targets
 from radscribe.processing.claims import read_report
 from radscribe.processing.finding_labeller import STATE_CODES, labels_of
 

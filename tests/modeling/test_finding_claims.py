@@ -5,8 +5,9 @@ import torch
 from helpers import random_inputs, random_targets, tiny_model
 
 from radscribe.modeling import ADCNetConfig
-from radscribe.modeling.finding_claims import CERTAINTIES, grade
-from radscribe.modeling.findings import SIDES, UNKNOWN, choose_states, label_loss, read_supplied, study_thresholds
+from radscribe.modeling.claim_codes import CERTAINTIES, SIDES
+from radscribe.modeling.finding_claims import grade
+from radscribe.modeling.findings import UNKNOWN, choose_states, label_loss, read_supplied, study_thresholds
 from radscribe.modeling.region_head import lung_logits
 from radscribe.training.calibration import calibrate_findings
 

@@ -2,14 +2,15 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from helpers import random_inputs, tiny_model
 from transformers import EosTokenCriteria, MaxLengthCriteria
 
 from radscribe import optimize
+from radscribe.engine.search import _largest
 from radscribe.runtime import fast_generate
-from radscribe.runtime.beam_search import _largest
 
 
 @pytest.fixture
@@ -19,8 +20,8 @@ def tuned():
 
 @pytest.fixture
 def searches(tuned, monkeypatch):
-    calls, search = [], fast_generate.beam_search
-    monkeypatch.setattr(fast_generate, "beam_search", lambda *args: (calls.append(1), search(*args))[1])
+    calls, search = [], fast_generate.search
+    monkeypatch.setattr(fast_generate, "search", lambda *args: (calls.append(1), search(*args))[1])
     return calls
 
 
@@ -33,7 +34,7 @@ def lively_scores(seed):
 
 def drawn_options(seed):
     choose = random.Random(seed).choice
-    beams, lively = choose([2, 3, 5]), lively_scores(seed)
+    beams, lively = choose([1, 2, 3, 5]), lively_scores(seed)
     return {
         "num_beams": beams,
         "num_return_sequences": 1 if seed % 4 else beams,
@@ -58,7 +59,8 @@ def test_it_finds_the_stock_loops_texts(kind, searches):
         ours = model.generate(**inputs, **options)
         assert torch.equal(ours, plain.generate(**inputs, **options)), options
         lengths.add(ours.shape[1])
-    assert len(searches) == 60 and len(lengths) > 8
+    covered = sum(drawn_options(seed)["num_return_sequences"] == 1 for seed in range(80))
+    assert len(searches) == covered and len(lengths) > 8
 
 
 def test_it_keeps_to_the_only_text_that_is_allowed(tuned, searches):
@@ -89,4 +91,4 @@ def test_the_search_by_blocks_finds_the_largest_scores(width):
     scores = torch.randn(4, width, generator=torch.Generator().manual_seed(0))
     scores[0, -1], scores[1, 3:11] = 9, scores[1, 3:11] + 9  # in the last, short block; all in one block
     scores[2, : width // 2] = -torch.inf
-    assert all(map(torch.equal, _largest(scores, 8), scores.topk(8)))
+    assert np.array_equal(np.sort(_largest(scores.numpy(), 8)), scores.topk(8).indices.sort().values)

@@ -1,6 +1,7 @@
 """The tuned paths give what the plain ones give."""
 
 import copy
+import functools
 import pickle
 from unittest.mock import Mock
 
@@ -20,9 +21,9 @@ from transformers import (
 )
 
 from radscribe import optimize
+from radscribe.runtime import fast_decoding
 from radscribe.runtime.fast_decoding import FastDecoding
-from radscribe.runtime.packed_layers import FoldedConvolution
-from radscribe.runtime.token_bans import with_bans_in_place
+from radscribe.runtime.token_bans import split_bans, write_bans
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 
@@ -79,6 +80,23 @@ def test_the_fast_step_gives_the_plain_ones_tokens(kind, options, is_fast, fast_
     assert torch.equal(model.generate(**options), plain) and bool(fast_steps) == is_fast
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_step_compiles_whole_and_once_however_long_the_text(kind, device, monkeypatch):
+    graphs, model = [], tiny_model(kind, decoder_layers=1).to(device)
+    counting = functools.partial(torch.compile, backend=lambda graph, _: (graphs.append(graph), graph)[1])
+    monkeypatch.setattr(torch, "compile", counting)
+    monkeypatch.setattr(fast_decoding, "compiled_step", functools.cache(fast_decoding.compiled_step.__wrapped__))
+    torch.compiler.reset()
+    options = {"num_beams": 3, "min_new_tokens": 40, "max_new_tokens": 40}
+    batches = [{name: own.to(device) for name, own in random_inputs(kind, seed).items()} for seed in (1, 2)]
+    plain = [model.generate(**inputs, **options) for inputs in batches]
+    optimize(model, backend="compile")
+    assert all(
+        torch.equal(model.generate(**inputs, **options), own) for inputs, own in zip(batches, plain, strict=True)
+    )
+    assert len(graphs) == 1
+
+
 def test_what_only_the_stock_loop_offers_still_works():
     model, streamer = optimize(tiny_model("swin_bart")), Mock()
     options = {"pixel_values": random_inputs("swin_bart")["pixel_values"][:1], "min_new_tokens": 4, "max_new_tokens": 4}
@@ -98,7 +116,8 @@ def test_the_bans_written_in_place_are_the_stock_ones(written):
     stock = LogitsProcessorList([*stock, MinNewTokensLengthLogitsProcessor(2, 4, 5)])
     stock.append(SuppressTokensLogitsProcessor([3, 99]))
     expected = stock(tokens, scores.clone())
-    assert with_bans_in_place(stock, 6)(tokens, scores) is scores and torch.equal(scores, expected)
+    bans, others = split_bans(stock, 6)
+    assert not others and write_bans(bans, tokens, scores) is scores and torch.equal(scores, expected)
 
 
 def test_scores_that_the_caller_keeps_are_not_written_into():
@@ -145,7 +164,7 @@ def test_hooks_and_replaced_layers_are_never_passed_over(name, how, fast_steps):
 def test_a_hook_in_the_tower_is_never_passed_over(how):
     tower, pixels = resnet_model("resnet18").encoder.tower, torch.randn(2, 3, 64, 64)
     before = tower(pixels)
-    assert tower.packed is not None
+    assert tower.may_fold()
     silence(tower.backbone.timm_model.layer4[0].conv2, how)
     assert_close(tower(pixels), plain_features(tower, pixels))
     assert not torch.allclose(tower(pixels), before, atol=0.1)
@@ -172,7 +191,7 @@ def test_the_folded_tower_gives_the_plain_ones_features_and_gradients(architectu
     tower, pixels = resnet_model(architecture).encoder.tower.to(device), torch.randn(3, 3, 64, 64, device=device)
     with torch.no_grad():
         assert_close(tower(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
-    assert (tower.packed is not None) == (device == "cpu")
+    assert tower.may_fold()
     gradients = [
         torch.autograd.grad(features.square().mean(), list(tower.parameters()))
         for features in (tower(pixels), plain_features(tower, pixels))
@@ -184,51 +203,14 @@ def test_the_folded_tower_gives_the_plain_ones_features_and_gradients(architectu
 def test_a_narrow_tower_trains_on_several_threads():
     script = """
 import timm, torch
-from radscribe.runtime.folded_resnet import FoldedResNet
+from radscribe.runtime.folded_resnet import folded_features
 torch.set_num_threads(2)
 network = timm.create_model("resnet18", layers=[1, 1, 1, 1], channels=[8, 8, 16, 16]).eval()
 for _ in range(30):
-    FoldedResNet(network, pack=False)(torch.randn(3, 3, 64, 64)).sum().backward()
+    folded_features(network, torch.randn(3, 3, 64, 64)).sum().backward()
 assert all(weight.grad.isfinite().all() for weight in network.layer2.parameters())
 """
     run_python("-c", script)  # in a process of its own, since the failure is a crash
-
-
-@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs the x86 kernels")
-@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(128, 128, 3), (256, 160, 3), (256, 1024, 1)])
-@torch.no_grad()
-def test_a_packed_convolution_gives_the_plain_ones_result_at_every_size(inputs, outputs, kernel):
-    torch.manual_seed(0)
-    convolution = torch.nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    norm = torch.nn.BatchNorm2d(outputs).eval()
-    norm.running_mean.normal_(), norm.weight.normal_()
-    packed = FoldedConvolution(convolution, norm, pack=True)
-    assert (packed.winograd is not None) == (kernel == 3)
-    for images, *size in [(1, 14, 14), (4, 14, 14), (3, 9, 16), (2, 1, 2), (1, 14, 14)]:
-        features, shortcut = torch.randn(images, inputs, *size), torch.randn(images, outputs, *size)
-        plain = norm(convolution(features))
-        assert_close(packed(features, relu=False), plain, rtol=1e-4, atol=1e-4)
-        assert_close(packed(features, shortcut=shortcut.clone()), (plain + shortcut).relu(), rtol=1e-4, atol=1e-4)
-    if kernel == 1:  # each size has the layout that it asks for, and no layout is held twice
-        kernels = torch.ops.mkldnn
-        held = {id(weight): kernels._get_mkldnn_serialized_md(weight).tolist() for weight in packed.layouts.values()}
-        assert len(packed.layouts) == 4 and len(set(map(tuple, held.values()))) == len(held)
-        for (*shape, _), weight in packed.layouts.items():
-            asked = kernels._reorder_convolution_weight(convolution.weight, *packed.geometry, shape)
-            assert held[id(weight)] == kernels._get_mkldnn_serialized_md(asked).tolist()
-
-
-@torch.no_grad()
-def test_the_tower_multiplies_directly_once_products_may_be_rounded():
-    tower = resnet_model("resnet18", channels=[8, 8, 128, 16]).encoder.tower
-    pixels = torch.randn(2, 3, 64, 64)
-    assert_close(tower(pixels), plain_features(tower, pixels), rtol=1e-4, atol=1e-3)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        tower(pixels)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert all(layer.winograd is None for main, _ in tower.packed.blocks for layer in main)
 
 
 def test_a_model_that_has_generated_still_trains_copies_and_saves(tmp_path):

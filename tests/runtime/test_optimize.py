@@ -9,12 +9,11 @@ import transformers
 from helpers import random_inputs, tiny_model
 
 import radscribe
-from radscribe.runtime import fast_decoding, fast_generate, packed_layers
+from radscribe.runtime import decoder_step, fast_decoding, fast_generate, folded_resnet, guard
 
 RESNET = {"model_type": "timm_wrapper", "architecture": "resnet18"}
 RESNET["model_args"] = {"layers": [1, 1, 1, 1], "channels": [8, 8, 16, 16]}
 OPTIONS = random_inputs("adcnet") | {"num_beams": 3, "min_new_tokens": 6, "max_new_tokens": 6}
-X86 = pytest.mark.skipif(not packed_layers._has_kernels(torch.zeros(1)), reason="needs the x86 kernels")
 
 
 def mishandling_custom_loops(patch):
@@ -31,18 +30,13 @@ def without_a_name(patch):
     patch.setitem(sys.modules, "radscribe.runtime.token_bans", None)
 
 
-def kernel_that(name, behaviour):
-    return lambda patch: patch.setattr(getattr(torch.ops.mkldnn, name), "default", behaviour)
-
-
 CHANGES = [
     mishandling_custom_loops,
     without_a_name,
-    lambda patch: patch.delattr(torch.cpu, "_is_avx2_supported"),
-    lambda patch: patch.setattr(fast_decoding, "_attend", lambda *args, plain=fast_decoding._attend: -plain(*args)),
+    lambda patch: patch.setattr(guard, "modules", object()),
+    lambda patch: patch.setattr(decoder_step, "_attend", lambda *args, plain=decoder_step._attend: -plain(*args)),
     lambda patch: patch.setattr(fast_decoding.FastDecoding, "reorder", lambda *_: None),
-    pytest.param(kernel_that("_convolution_pointwise", Mock(side_effect=RuntimeError("no overload"))), marks=X86),
-    pytest.param(kernel_that("_linear_pointwise", lambda rows, _, bias, *__: bias.repeat(len(rows), 1)), marks=X86),
+    lambda patch: patch.setattr(folded_resnet, "_convolve", Mock(side_effect=RuntimeError("no overload"))),
 ]
 
 
@@ -58,7 +52,7 @@ def test_it_steps_aside_with_one_warning(change, monkeypatch, caplog):
 
 def test_it_checks_again_for_another_dtype(monkeypatch, caplog):
     model = radscribe.optimize(tiny_model("adcnet"))
-    monkeypatch.setattr(fast_decoding, "_attend", Mock(side_effect=RuntimeError("no kernel for this dtype")))
+    monkeypatch.setattr(decoder_step, "_attend", Mock(side_effect=RuntimeError("no kernel for this dtype")))
     assert model.bfloat16().generate(**OPTIONS).shape == (3, 7) and "no kernel for this dtype" in caplog.text
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import dicom, draw, tiny_recipe, write_csv
+from faceted_figures import FACETS, recipe
+from helpers import dicom, draw
 
 import radscribe
 from radscribe.cli import main
@@ -12,39 +13,10 @@ from radscribe.processing.safety import UNVERIFIED
 from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
 
-FACETS = {"plane": ["axial", "coronal"], "modality": ["CT", "MRI"], "region": ["chest", "head and neck"]}
-
-
-def write_figures(folder):
-    """A disc makes it a CT, and a bright corner makes it axial. Nothing shows the region."""
-    folder.mkdir(parents=True)
-    rows = [["image", "caption", "split"]]
-    for number in range(160):
-        disc, corner, chest = (bool(number >> bit & 1) for bit in range(3))
-        draw(disc, corner, number).save(folder / f"{number}.png")
-        start = f"{'Axial' if corner else 'Coronal'} {'CT' if disc else 'MRI'} of the {'chest' if chest else 'brain'}"
-        rows.append([f"{number}.png", f"{start} showing a mass on the left.", "train" if number < 144 else "val"])
-    write_csv(folder / "manifest.csv", rows)
-
-
-def recipe(**training):
-    entries = tiny_recipe("swin_bart")
-    entries["model"]["config"] |= {"claims": True, "detail": "verified", "facets": FACETS, "facet_grid": 2}
-    entries["data"] = {"dataset": "manifest", "weight": 12}
-    entries["text"]["plain_wording"] = True
-    entries["training"] |= {"batch_size": 16, "schedule": "cosine", "warmup_steps": 20, "max_grad_norm": 1.0} | training
-    return entries
-
 
 @pytest.fixture(scope="module")
-def home(shared_folder):
-    def build(folder):
-        write_figures(folder / "data")
-        entries = recipe(epochs=4, learning_rate=6e-3, cache_features=True, fit_label_head=True)
-        entries["model"]["freeze_tower"] = True
-        train(Recipe.model_validate(entries), folder / "data", folder / "model")
-
-    return shared_folder("caption-claims", build)
+def home(facets_home):
+    return facets_home
 
 
 @pytest.fixture(scope="module")

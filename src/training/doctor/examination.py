@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from radscribe.folders import RECIPE_FILE, RUN_FILE
-from radscribe.inference.loading import load_model, load_pipeline
+from radscribe.inference.loading import load_model, load_torch_pipeline
 from radscribe.inference.precision import choose_dtype, default_device
 from radscribe.modeling import RadscribeModel
 from radscribe.training.recipe import Recipe
@@ -53,7 +53,7 @@ def examine(recipe: Recipe, processes: int | None = None) -> Iterator[str]:
         yield from _training_lines(folder, size, steps)
 
         image = folder / "0-0.png"
-        pipeline = load_pipeline(folder / "run", device=device, dtype=choose_dtype("auto", device))
+        pipeline = load_torch_pipeline(folder / "run", device=device, dtype=choose_dtype("auto", device))
         words = len(pipeline(image, min_new_tokens=4)[0]["generated_text"].split())
         yield f"generation: ok, {words} words in {str(pipeline.model.dtype).removeprefix('torch.')}"
         if device.type == "cpu":

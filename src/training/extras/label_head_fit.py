@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from radscribe.evaluation.label_head import auroc, has_enough_cases
 from radscribe.modeling import RadscribeModel
-from radscribe.modeling.findings import NO_FINDING, label_targets
+from radscribe.modeling.claim_codes import NO_FINDING
+from radscribe.modeling.findings import label_targets
 from radscribe.training.add_ons import AddOn
 from radscribe.training.batches import Batcher
 from radscribe.training.calibration import fit_logistic, fit_operating_points

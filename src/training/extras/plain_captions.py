@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 
-from radscribe.modeling.facet_head import NOT_CLAIMED
+from radscribe.modeling.claim_codes import NOT_CLAIMED
 
 _KINDS = {
     "X-ray": "radiograph",

@@ -7,7 +7,7 @@ from typing import Any
 
 from radscribe.dataset_scripts.study import Study
 from radscribe.modeling import RadscribeModel
-from radscribe.modeling.facet_head import NOT_CLAIMED
+from radscribe.modeling.claim_codes import NOT_CLAIMED
 from radscribe.processing.vocabulary import Vocabulary
 from radscribe.training.add_ons import AddOn
 from radscribe.training.batches import Batcher, Rewrite, target_of

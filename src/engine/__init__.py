@@ -1,0 +1,1 @@
+"""Running a model on NumPy and ONNX Runtime. Nothing here imports torch or transformers."""
