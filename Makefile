@@ -32,6 +32,7 @@ check-versions: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/first_result.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -50,6 +50,7 @@ def export_onnx(source: str, folder: Path, images: Sequence[Path] = (), int8: bo
     pixels = check_calibration(pixels) if int8 else pixels
 
     with locked(folder), staged(folder) as scratch:
+        require_unused(folder)
         logger.info("exporting, which takes about a minute")
         size = (processor.image_processor.crop_size,) * 2
         graphs = {"tower": tower_graph(model.encoder.tower, size), "heads": heads_graph(model, size)}

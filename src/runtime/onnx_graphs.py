@@ -1,4 +1,4 @@
-"""A model's parts as ONNX graphs. docs/onnx.md lists their inputs and outputs."""
+"""A model's parts as ONNX graphs. docs/onnx.md says what each one does."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

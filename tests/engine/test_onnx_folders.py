@@ -16,7 +16,11 @@ from radscribe.hub.model_files import save_model
 from radscribe.inference.loading import load_model
 
 IMAGES = [draw(*case, seed=900 + number) for number, case in enumerate(CASES)]
-ODD = [Image.new("L", (32, 32), 255), ImageOps.invert(IMAGES[3]), dicom(np.asarray(IMAGES[0]), Modality="CT")]
+ODD = [
+    Image.fromarray(np.tile(np.uint8([0, 255]), (32, 16))),
+    ImageOps.invert(IMAGES[3]),
+    dicom(np.asarray(IMAGES[0]), Modality="CT"),
+]
 
 
 def assert_same(exported, original, tolerance):
