@@ -1,6 +1,7 @@
 """The options of `generate` that an ONNX folder understands."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from .search import SearchSettings
@@ -36,8 +37,10 @@ def read_options(options: Mapping[str, Any], vocab_size: int) -> tuple[int, Sear
             raise ValueError(
                 f"an ONNX model does greedy and beam search, and has no option {name}; it has: {', '.join(_OPTIONS)}"
             )
-        if name in _LEAST and not (isinstance(value, int) and value >= _LEAST[name]):
+        if name in _LEAST and not (isinstance(value, Integral) and int(value) >= _LEAST[name]):
             raise ValueError(f"{name} must be a whole number from {_LEAST[name]} up, not {value!r}")
+    if given.get("early_stopping", False) not in (False, True, "never"):
+        raise ValueError(f"early_stopping must be True, False or 'never', not {given['early_stopping']!r}")
     ends = [given["eos_token_id"]] if isinstance(given["eos_token_id"], int) else list(given["eos_token_id"])
 
     bans = TokenBans(vocab_size)

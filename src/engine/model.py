@@ -1,6 +1,5 @@
 """A whole model on ONNX Runtime, with as much of a torch model's interface as the pipeline uses."""
 
-import math
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -75,7 +74,7 @@ class OnnxModel:
 
     def surprises(self, encoding: Encoding, sequences: np.ndarray) -> np.ndarray:
         """Minus the log-probability of each token after the start token."""
-        decoding, surprises = self._decoding(encoding, 1), np.full(sequences[:, 1:].shape, math.nan, np.float32)
+        decoding, surprises = self._decoding(encoding, 1), np.empty(sequences[:, 1:].shape, np.float32)
         for read in range(1, sequences.shape[1]):
             logits = decoding.next_logits(sequences[:, :read])
             surprises[:, read - 1] = log_sum_exp(logits) - logits[np.arange(len(logits)), sequences[:, read]]

@@ -1,5 +1,6 @@
 """The `radiology-report` pipeline of an ONNX folder."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,16 +15,22 @@ from .model import OnnxModel
 
 IMAGE_SETTINGS = tuple(ImageFitting.__annotations__)
 TEXT_SETTINGS = ("casing", "vocabulary", "sections", "decimal_comma")
+# The spaces that a tokenizer with `clean_up_tokenization_spaces` takes out.
+_LOOSE_STOP, _LOOSE_ENDING = re.compile(r" (?=[.?!,])"), re.compile(r" (?=n't|'(m|s|ve|re))")
 
 
 class _Tokenizer:
     """The calls of a transformers tokenizer that `TokenText` makes."""
 
-    def __init__(self, backend: Tokenizer, unk_token: str) -> None:
+    def __init__(self, backend: Tokenizer, unk_token: str, tidies: bool) -> None:
         backend.no_padding()
         backend.no_truncation()
-        self.backend, self.unk_token = backend, unk_token
-        self.decode, self.convert_tokens_to_ids = backend.decode, backend.token_to_id
+        self.backend, self.unk_token, self.tidies = backend, unk_token, tidies
+        self.convert_tokens_to_ids = backend.token_to_id
+
+    def decode(self, token_ids: list[int], skip_special_tokens: bool) -> str:
+        text = self.backend.decode(token_ids, skip_special_tokens)
+        return _LOOSE_ENDING.sub("", _LOOSE_STOP.sub("", text).replace(" ' ", "'")) if self.tidies else text
 
     def __call__(self, texts: list[str], add_special_tokens: bool, verbose: bool) -> dict[str, list[list[int]]]:
         return {"input_ids": [self.backend.encode(text, add_special_tokens=add_special_tokens).ids for text in texts]}
@@ -33,7 +40,8 @@ class OnnxProcessor(TokenText):
     """`settings` are those of the folder's `processor_config.json`."""
 
     def __init__(self, settings: Mapping[str, Any], tokenizer: Tokenizer, several_views: bool) -> None:
-        self.tokenizer, self.several_views = _Tokenizer(tokenizer, settings["unk_token"]), several_views
+        self.tokenizer = _Tokenizer(tokenizer, settings["unk_token"], settings.get("tidies_spaces", False))
+        self.several_views = several_views
         self.image_processor = ImageFitting()
         vars(self.image_processor).update({name: settings["image_processor"][name] for name in IMAGE_SETTINGS})
         vars(self).update({name: settings[name] for name in TEXT_SETTINGS})

@@ -25,8 +25,8 @@ class Graph:
     """One graph, from a file or from its bytes, on the CPU. It takes as many threads as torch would."""
 
     def __init__(self, source: Path | bytes, threads: int | None = None) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
+        options, limit = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+        options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
         options.log_severity_level = 4  # every error is raised too
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the next graph needs the cores
         self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])

@@ -7,7 +7,17 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-_FOR_ANY_MODEL = ("", "dataset_scripts", "evaluation", "inference", "modeling", "processing", "runtime", "starters")
+_FOR_ANY_MODEL = (
+    "",
+    "dataset_scripts",
+    "engine",
+    "evaluation",
+    "inference",
+    "modeling",
+    "processing",
+    "runtime",
+    "starters",
+)
 
 
 def copy_code(folder: Path, packages: Iterable[str]) -> None:

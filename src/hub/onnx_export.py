@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from tokenizers.models import BPE
 
 from radscribe.engine.folder import FORMAT_VERSION, open_folder
 from radscribe.engine.generation import read_options
@@ -63,7 +64,7 @@ def export_onnx(source: str, folder: Path, images: Sequence[Path] = (), int8: bo
 
         optimize(model)
         agreement = compare(original, open_folder(scratch), studies or [_noise(size)])
-        if not rounded and agreement["largest_difference"] > _MOST_DIFFERENCE:
+        if "tower" not in rounded and agreement["largest_difference"] > _MOST_DIFFERENCE:
             raise ValueError(f"{source}: its ONNX graphs give other probabilities than it does, so nothing is written")
         agreement["on"] = "images" if studies else "noise"
         _save_json(scratch / ONNX_FILE, facts | {"agreement": agreement})
@@ -92,7 +93,8 @@ def compare(original: StudyPipeline, exported: StudyPipeline, studies: list[Any]
 
 def describe_agreement(agreement: dict[str, Any]) -> str:
     if agreement["on"] == "noise":
-        return "The export was compared with the original on one image of noise. Use --images to compare it on yours."
+        text = "the original's text" if agreement["same_text"] else "a different text from the original's"
+        return f"On one image of noise, the export gives {text}. Use --images to compare the two on yours."
     return (
         "Of {studies} studies, the export gives the original's text in {same_text} and its findings in "
         "{same_findings}. No probability differs by more than {largest_difference:.3f}.".format(**agreement)
@@ -135,6 +137,8 @@ def _facts(model: Any) -> dict[str, Any]:
 
 def _save_processor(processor: Any, folder: Path) -> None:
     settings = {name: getattr(processor, name) for name in TEXT_SETTINGS} | {"unk_token": processor.tokenizer.unk_token}
+    is_bpe = isinstance(processor.tokenizer.backend_tokenizer.model, BPE)  # transformers never tidies these
+    settings["tidies_spaces"] = bool(processor.tokenizer.clean_up_tokenization_spaces) and not is_bpe
     settings["image_processor"] = {name: getattr(processor.image_processor, name) for name in IMAGE_SETTINGS}
     _save_json(folder / "processor_config.json", settings)
     processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))

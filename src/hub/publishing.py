@@ -16,6 +16,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from radscribe.folders import CARD_FILE
 from radscribe.inference.loading import read_config
+from radscribe.inference.pipelines import refuse_onnx_folder
 from radscribe.processing import read_image
 
 from .cards import for_repository
@@ -57,6 +58,7 @@ def publish(model: str, destination: Destination, space: bool = False) -> str:
     With `space`, the app goes up as a Space of the same name. It holds the weights too, so the same rules apply. The
     model goes first, and stays if the Hub refuses the Space.
     """
+    refuse_onnx_folder(model)
     trained_on = read_config(model).get("trained_on", [])
     destination = open_repository(destination, trained_on)
     repo = destination.repo_id

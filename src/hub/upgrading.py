@@ -9,6 +9,7 @@ from pathlib import Path
 
 from radscribe.folders import CHECKPOINT_FILE, staged
 from radscribe.inference.loading import has_frozen_tower, load_model, locate
+from radscribe.inference.pipelines import refuse_onnx_folder
 from radscribe.starters import TOWER_FILE
 
 from .model_files import ENDPOINT_FILES, add_endpoint_files, code_names, write_code
@@ -24,7 +25,7 @@ def upgrade(folder: str | os.PathLike[str]) -> list[str]:
     Returns:
         The names of the files that were added, replaced or removed.
     """
-    folder = Path(locate(Path(folder)))
+    refuse_onnx_folder(folder := Path(locate(Path(folder))))
     if (folder / CHECKPOINT_FILE).exists() or (folder / TOWER_FILE).exists():
         raise ValueError(f"{folder}: a checkpoint or a starter is not changed; `radscribe export` makes a current copy")
     if not (folder / "config.json").exists():  # an adapter carries no code

@@ -90,6 +90,8 @@ def explain(
     Args:
         options: Keywords of the pipeline, such as `indication` and `operating_point`.
     """
+    if not isinstance(pipeline, RadiologyReportPipeline):
+        raise ValueError("an ONNX folder cannot be explained; here, use the original model")
     sources = list(images) if isinstance(images, list | tuple) else [images]
     inputs, model = pipeline.preprocess([sources]), pipeline.model
     outputs = pipeline.forward(dict(inputs), findings=findings, **options)

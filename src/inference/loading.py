@@ -24,7 +24,7 @@ from radscribe.runtime import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
 
 from .adapters import apply_adapter, base_of, find_file
-from .pipelines import is_onnx_folder
+from .pipelines import is_onnx_folder, refuse_onnx_folder
 from .pretrained import fetch_model, quiet_loading
 
 
@@ -116,8 +116,7 @@ def load_model(
     model: str | os.PathLike[str], dtype: torch.dtype | None = None, merge: bool = True
 ) -> tuple[RadscribeModel, RadscribeProcessor]:
     """The plain model on the CPU, and its processor. With `merge`, an adapter becomes part of its base's weights."""
-    if is_onnx_folder(model):
-        raise ValueError(f"{model}: an ONNX folder is for generate, serve and evaluate; here, use the original model")
+    refuse_onnx_folder(model)
     source, model_type = locate(model), read_config(model).get("model_type", "")
     _check_files(model, filter(None, (find_file(source, name) for name in SETTINGS_FILES)))
     _check_files(model, Path(source).glob("*.safetensors"))

@@ -11,6 +11,11 @@ def is_onnx_folder(model: str | os.PathLike[str]) -> bool:
     return not (isinstance(model, str) and model in STARTERS) and os.path.isfile(user_path(model) / ONNX_FILE)  # noqa: PTH113
 
 
+def refuse_onnx_folder(model: str | os.PathLike[str]) -> None:
+    if is_onnx_folder(model):
+        raise ValueError(f"{model}: an ONNX folder is for generate, serve and evaluate; here, use the original model")
+
+
 def load_pipeline(model: str | os.PathLike[str], *, device: Any = None, dtype: Any = None) -> Any:
     """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
 
@@ -23,7 +28,7 @@ def load_pipeline(model: str | os.PathLike[str], *, device: Any = None, dtype: A
         from .loading import load_torch_pipeline
 
         return load_torch_pipeline(model, device=device, dtype=dtype)
-    if device is not None and str(device) not in ("cpu", "-1"):
+    if device is not None and str(device).partition(":")[0] not in ("cpu", "-1"):
         raise ValueError(f"{model}: an ONNX folder runs on the CPU, not on {device}")
     if dtype is not None and str(dtype).removeprefix("torch.") not in ("auto", "float32"):
         raise ValueError(f"{model}: an ONNX folder computes as it was exported, not in {dtype}")

@@ -1,6 +1,7 @@
 """`decoder_step` in torch, with its tables."""
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,17 @@ from .decoder_step import decoder_step, image_tables
 
 _FIRST_POSITIONS = 64
 
+logger = logging.getLogger(__name__)
+
 
 @functools.cache
 def compiled_step() -> Callable[..., Any]:
     return torch.compile(decoder_step, fullgraph=True)
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    logger.warning("the decoder's step was not compiled for this batch (%s), so it runs uncompiled", cause)
 
 
 def most_positions(decoder: Any) -> int | None:
@@ -36,6 +44,7 @@ class FastDecoding(Decoding[Tensor]):
     def __init__(self, model: Any, encoding: ImageEncoding, rows: int, beams: int, fixed_length: int = 0) -> None:
         super().__init__(rows, beams, model.decoder.repeats_start, most_positions(model.decoder))
         self.model, self.fixed_entries = model, fixed_length * beams
+        self.compiles = bool(fixed_length)
         self.image, present = image_tables(model.decoder, encoding.last_hidden_state), key_mask(encoding.mask)
         zero = self.image[0].new_zeros(())
         self.image_mask = None if present is None else torch.where(present, zero, -torch.inf)
@@ -50,8 +59,12 @@ class FastDecoding(Decoding[Tensor]):
             visible = torch.from_numpy(self.visible(self.entries, entries)).to(like)
         ids, position = torch.from_numpy(tokens).to(like.device), torch.tensor([self.seen], device=like.device)
         inputs = (self.model.decoder, self.model.lm_head, ids, position, visible, self.image_mask, self.image)
-        if self.fixed_entries:
-            return compiled_step()(*inputs, self.tables)[0]
+        if self.compiles:
+            try:
+                return compiled_step()(*inputs, self.tables)[0]
+            except Exception as error:  # torch compiles only so many shapes, and a compiler may be missing
+                self.compiles = False
+                _warn_once(f"{type(error).__name__}: {error}".splitlines()[0])
         return decoder_step(*inputs, [table[:, :, :entries] for table in self.tables])[0]
 
     def _new_tables(self, entries: int) -> list[Tensor]:

@@ -28,20 +28,23 @@ logger = logging.getLogger(__name__)
 
 
 class _Copy:
-    """Graphs hold a copy of some modules' weights. A few values of each tell whether the originals have changed."""
+    """Graphs hold a copy of some modules' weights, which must not be used once the originals have changed."""
 
     def __init__(self, name: str, *parts: nn.Module) -> None:
         self.name, self.parts, self.is_stale = name, nn.ModuleList(parts), False
-        self.sample = self._sample()
+        self.marks = self._marks()
 
-    def _sample(self) -> Tensor:
+    def _marks(self) -> tuple[list[object], bytes]:
+        """Edits count up a version. A fused optimiser's do not, but they change some of the sampled values."""
         tensors = (*self.parts.parameters(), *self.parts.buffers())
-        return torch.cat([own.detach().flatten()[:: 1 + own.numel() // _SAMPLED_VALUES].float() for own in tensors])
+        values = [own.detach().flatten()[:: 1 + own.numel() // _SAMPLED_VALUES].float() for own in tensors]
+        versions: list[object] = [(own.device, own.dtype, own.is_inference() or own._version) for own in tensors]
+        return versions, torch.cat(values).cpu().numpy().tobytes()
 
     def may_run(self) -> bool:
         if self.is_stale or any(part.training for part in self.parts) or torch.compiler.is_compiling():
             return False
-        self.is_stale = not (next(self.parts.parameters()).is_cpu and torch.equal(self._sample(), self.sample))
+        self.is_stale = self._marks() != self.marks
         if self.is_stale:
             logger.warning("the %s has changed or moved, so it runs in torch until you call optimize again", self.name)
         return not self.is_stale

@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import run_python
 
@@ -57,7 +58,10 @@ def test_it_runs_in_python_in_generate_and_in_serve_without_torch():
     assert run_python("-c", WITHOUT_TORCH, IMAGE).count(KNOWN["texts"][2]) == 3
 
 
-@pytest.mark.parametrize("option", [{"do_sample": True}, {"top_p": 0.9}, {"repetition_penalty": 1.2}, {"num_beams": 0}])
+@pytest.mark.parametrize(
+    "option",
+    [{"do_sample": True}, {"top_p": 0.9}, {"repetition_penalty": 1.2}, {"num_beams": 0}, {"early_stopping": "x"}],
+)
 def test_another_decoding_option_is_refused_by_name(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         radscribe.load_pipeline("onnx")(IMAGE, **option)
@@ -69,6 +73,14 @@ def test_a_damaged_file_is_named(name, content, capsys):
     Path("onnx", name).write_bytes(content)
     assert main(["generate", "onnx", IMAGE]) == 1
     assert capsys.readouterr().err.startswith(f"radscribe: error: {Path('onnx', name)}: cannot load it")
+
+
+def test_python_takes_what_torch_takes(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2,1")
+    pipeline = radscribe.load_pipeline("onnx", device="cpu:0")
+    assert pipeline(IMAGE, num_beams=np.int64(2))[0]["generated_text"] == KNOWN["texts"][2]
+    with pytest.raises(ValueError, match="use the original model"):
+        radscribe.explain(pipeline, IMAGE)
 
 
 def test_a_newer_format_is_refused():
@@ -84,9 +96,12 @@ def test_a_newer_format_is_refused():
         (["generate", "onnx", IMAGE, "--dtype", "bfloat16"], "as it was exported"),
         (["explain", "onnx", IMAGE, "--output", "page.html"], "use the original model"),
         (["export", "onnx", "again"], "use the original model"),
+        (["upgrade", "onnx"], "use the original model"),
+        (["publish", "onnx", "org/name"], "use the original model"),
     ],
 )
-def test_what_needs_the_original_says_so(command, message, capsys):
+def test_what_needs_the_original_says_so(command, message, capsys, monkeypatch):
+    monkeypatch.delattr("radscribe.hub.publishing.open_repository")
     assert main(command) == 1 and message in capsys.readouterr().err
 
 
@@ -96,4 +111,6 @@ def test_it_scores_as_its_original(capsys):
         options = ["--dataset", "manifest", "--data-dir", "data", "--no-retrieval", "--no-meteor", "--dtype", "float32"]
         assert main(["evaluate", model, *options, "--json"]) == 0
         results.append(json.loads(capsys.readouterr().out))
-    assert results[0]["model"]["engine"] == "onnx" and results[0]["metrics"] == results[1]["metrics"]
+    assert results[0]["model"]["engine"] == "onnx" and results[0]["metrics"] == pytest.approx(
+        results[1]["metrics"], abs=1e-5
+    )

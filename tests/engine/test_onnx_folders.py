@@ -8,12 +8,16 @@ import pytest
 import torch
 from helpers import CASES, dicom, draw
 from PIL import Image, ImageOps
-from transformers import GenerationConfig
+from tokenizers import Tokenizer
+from transformers import BertTokenizer, GenerationConfig
 
 import radscribe
 from radscribe.cli import main
+from radscribe.engine.pipeline import OnnxProcessor
 from radscribe.hub.model_files import save_model
+from radscribe.hub.onnx_export import _save_processor
 from radscribe.inference.loading import load_model
+from radscribe.processing import RadscribeImageProcessor, SwinBartProcessor
 
 IMAGES = [draw(*case, seed=900 + number) for number, case in enumerate(CASES)]
 ODD = [
@@ -43,7 +47,7 @@ def test_a_reporter_in_float32(claims_home, tmp_path, capsys):
     reader.generation_config, reader.familiarity = model.generation_config, model.familiarity
     save_model(reader, processor, source := tmp_path / "model")
     assert main(["export", str(source), str(tmp_path / "onnx"), "--onnx"]) == 0
-    assert "on one image of noise" in capsys.readouterr().err
+    assert "On one image of noise, the export gives the original's text" in capsys.readouterr().err
     assert not any(b"site-packages" in file.read_bytes() for file in (tmp_path / "onnx").iterdir())
 
     original, exported = (radscribe.load_pipeline(folder) for folder in (source, tmp_path / "onnx"))
@@ -79,6 +83,17 @@ def test_a_captioner_in_int8(facets_home, tmp_path, capsys):
     assert_same(exported(IMAGES, batch_size=4), exported(IMAGES), 1e-5)
     with pytest.raises(ValueError, match="one image at a time"):
         exported([IMAGES[:2]])
+
+
+@pytest.mark.parametrize("tidies", [False, True])
+def test_spaces_are_tidied_as_the_tokenizer_does(tidies, tmp_path):
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "do", "n", "##t", "'", "s", "re", ".", ",", "?", "n't"]
+    tokenizer = BertTokenizer({piece: place for place, piece in enumerate(pieces)}, clean_up_tokenization_spaces=tidies)
+    _save_processor(original := SwinBartProcessor(RadscribeImageProcessor(), tokenizer), tmp_path)
+    settings = json.loads((tmp_path / "processor_config.json").read_text())
+    exported = OnnxProcessor(settings, Tokenizer.from_file(str(tmp_path / "tokenizer.json")), False)
+    for ids in np.random.default_rng(0).integers(len(pieces), size=(300, 8)).tolist():
+        assert exported.prose(ids) == original.decode(ids)
 
 
 def test_an_export_that_cannot_work_is_refused_and_leaves_nothing(trained, tmp_path, capsys):

@@ -97,6 +97,14 @@ def test_the_step_compiles_whole_and_once_however_long_the_text(kind, device, mo
     assert len(graphs) == 1
 
 
+def test_a_step_that_cannot_be_compiled_runs_uncompiled_with_one_warning(monkeypatch, caplog):
+    monkeypatch.setattr(fast_decoding, "compiled_step", lambda: Mock(side_effect=RuntimeError("too many shapes")))
+    options, model = random_inputs("adcnet") | {"num_beams": 2, "max_new_tokens": 9}, tiny_model("adcnet")
+    plain = model.generate(**options)
+    assert all(torch.equal(optimize(model, "compile").generate(**options), plain) for _ in range(2))
+    assert caplog.text.count("too many shapes") == 1
+
+
 def test_what_only_the_stock_loop_offers_still_works():
     model, streamer = optimize(tiny_model("swin_bart")), Mock()
     options = {"pixel_values": random_inputs("swin_bart")["pixel_values"][:1], "min_new_tokens": 4, "max_new_tokens": 4}

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import CASES, draw, random_inputs, tiny_model, tiny_processor
+from helpers import CASES, DINO, draw, random_inputs, tiny_model, tiny_processor
 from onnx import TensorProto, helper, numpy_helper
 
 from radscribe import optimize
@@ -50,6 +50,20 @@ def test_it_writes_the_plain_text_until_its_weights_change(monkeypatch, caplog, 
         torch.optim.SGD(each.eval().parameters(), 0.01).step()
     assert agrees() and agrees(num_beams=2) and not calls
     assert len(caplog.records) == 2 and "runs in torch until you call optimize again" in caplog.text
+
+
+@torch.no_grad()
+def test_a_tower_of_several_layers_stays_in_onnx_until_one_weight_is_edited():
+    tower = tiny_model("adcnet", vision_config=DINO, feature_layers=[1]).encoder.tower
+    pixels, engine = torch.zeros(1, 3, 32, 32), onnx_backend.TowerEngine(tower)
+    engine.graphs[32, 32] = lambda inputs: {"region_features": np.ones((1, 4, 32), np.float32)}
+    tower(pixels)  # transformers leaves hooks behind
+    assert engine(tower, pixels).all()
+    hook = tower.backbone.embeddings.register_forward_hook(lambda *_: None)
+    assert engine(tower, pixels) is None
+    hook.remove()
+    tower.backbone.embeddings.cls_token[0, 0, 1] = 5
+    assert engine(tower, pixels) is None
 
 
 @pytest.mark.parametrize(
