@@ -10,7 +10,7 @@ from radscribe.modeling import claim_codes
 
 from .generation import read_options
 from .parts import OnnxDecoder, OnnxDecoding, region_features
-from .search import candidates_from, log_sum_exp, search
+from .search import log_sum_exp
 from .sessions import Graph
 
 
@@ -68,17 +68,15 @@ class OnnxModel:
 
     def generate(self, encoder_outputs: Encoding, **options: Any) -> np.ndarray:
         start, settings, bans = read_options(self.generation | options, self.config.vocab_size)
-        decoding = self._decoding(encoder_outputs, settings.num_beams)
-        prompts = np.full((decoding.groups * decoding.beams, 1), start, np.int64)
-        return search(candidates_from(decoding.next_logits, bans), decoding.reorder, prompts, settings)
+        memory = encoder_outputs["last_hidden_state"]
+        prompts = np.full((len(memory) * settings.num_beams, 1), start, np.int64)
+        return self.decoder.write(memory, encoder_outputs.get("mask"), prompts, settings, bans)
 
     def surprises(self, encoding: Encoding, sequences: np.ndarray) -> np.ndarray:
         """Minus the log-probability of each token after the start token."""
-        decoding, surprises = self._decoding(encoding, 1), np.empty(sequences[:, 1:].shape, np.float32)
+        decoding = OnnxDecoding(self.decoder, encoding["last_hidden_state"], encoding.get("mask"), 1)
+        surprises = np.empty(sequences[:, 1:].shape, np.float32)
         for read in range(1, sequences.shape[1]):
             logits = decoding.next_logits(sequences[:, :read])
             surprises[:, read - 1] = log_sum_exp(logits) - logits[np.arange(len(logits)), sequences[:, read]]
         return surprises
-
-    def _decoding(self, encoding: Encoding, beams: int) -> OnnxDecoding:
-        return OnnxDecoding(self.decoder, encoding["last_hidden_state"], encoding.get("mask"), beams)

@@ -1,21 +1,32 @@
-"""The tower and the decoder on ONNX Runtime, which an ONNX folder and `optimize` share."""
+"""The tower and the decoder on ONNX Runtime, which an ONNX folder and `optimize` share.
 
-from dataclasses import dataclass
+Much of a graph is small operations that use one core. So a large batch has two callers, which run side by side.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .decoding import Decoding
+from .search import SearchSettings, candidates_from, padded, search
 from .sessions import Graph
+from .token_bans import TokenBans
 
 _PIXELS_AT_ONCE = 2 * 224 * 224  # so that the features stay in the processor's cache
+_LEAST_PARTS_TO_SHARE = 8  # with fewer, one caller would wait too long for the other's last part
+_LEAST_ROWS_IN_A_HALF = 16  # with fewer, reading the weights twice costs more than it saves
 _GROWTH = 6  # a graph reads its whole table, so that grows by so many positions at a time
 
 
 def region_features(tower: Graph, pixel_values: np.ndarray) -> np.ndarray:
     """(images, 3, H, W) to (images, regions, width)."""
     at_once = max(_PIXELS_AT_ONCE // pixel_values[0, 0].size, 1)
-    parts = (pixel_values[start : start + at_once] for start in range(0, len(pixel_values), at_once))
-    return np.concatenate([tower({"pixel_values": part})["region_features"] for part in parts])
+    parts = [{"pixel_values": pixel_values[at : at + at_once]} for at in range(0, len(pixel_values), at_once)]
+    with ThreadPoolExecutor(2) as pool:
+        is_shared = len(parts) >= _LEAST_PARTS_TO_SHARE and tower.threads > 1
+        results = pool.map(tower.shared, parts) if is_shared else map(tower, parts)
+        return np.concatenate([own["region_features"] for own in results])
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,29 @@ class OnnxDecoder:
     step: Graph
     repeats_start: bool
     most_positions: int | None
+
+    def write(
+        self,
+        memory: np.ndarray,
+        mask: np.ndarray | None,
+        prompts: np.ndarray,
+        settings: SearchSettings,
+        bans: TokenBans,
+    ) -> np.ndarray:
+        """`search`, from the encoder's `memory` and `mask`."""
+        beams, half = settings.num_beams, len(memory) // 2
+
+        def texts(decoder: OnnxDecoder, start: int, end: int) -> np.ndarray:
+            decoding = OnnxDecoding(decoder, memory[start:end], None if mask is None else mask[start:end], beams)
+            candidates = candidates_from(decoding.next_logits, bans)
+            return search(candidates, decoding.reorder, prompts[start * beams : end * beams], settings)
+
+        if half * beams < _LEAST_ROWS_IN_A_HALF or self.step.threads == 1:
+            return texts(self, 0, len(memory))
+        shared = replace(self, memory=self.memory.shared, step=self.step.shared)
+        with ThreadPoolExecutor(1) as pool:
+            second = pool.submit(texts, shared, half, len(memory))
+            return padded(texts(shared, 0, half).tolist() + second.result().tolist(), settings)
 
 
 class OnnxDecoding(Decoding[np.ndarray]):

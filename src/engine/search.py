@@ -86,8 +86,11 @@ def search(
         totals, tokens = new_totals.astype(np.float32), np.column_stack([tokens[rows], new])
         reorder(rows)
 
-    texts = [study.texts[0][1] for study in studies]
-    filler = settings.pad if beams == 1 else settings.pad or ends[0]  # transformers' beams pass over an id of 0
+    return padded([study.texts[0][1] for study in studies], settings)
+
+
+def padded(texts: list[list[int]], settings: SearchSettings) -> np.ndarray:
+    filler = settings.pad if settings.num_beams == 1 else settings.pad or settings.ends[0]  # as in transformers
     longest = max(map(len, texts))
     return np.array([text + [filler] * (longest - len(text)) for text in texts], np.int64)
 

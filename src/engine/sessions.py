@@ -1,5 +1,6 @@
 """ONNX Runtime's sessions."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 
 @contextmanager
@@ -21,17 +23,31 @@ with needing_the_extra():
     import onnxruntime
 
 
+def _usual_threads() -> int:
+    """`OMP_NUM_THREADS`, or else one for each physical core that this process may use."""
+    if (limit := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdecimal() and int(limit):
+        return int(limit)
+    cores = psutil.cpu_count(logical=False) or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
 class Graph:
-    """One graph, from a file or from its bytes, on the CPU. It takes as many threads as torch would."""
+    """One graph, from a file or from its bytes, on the CPU."""
 
     def __init__(self, source: Path | bytes, threads: int | None = None) -> None:
-        options, limit = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-        options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
+        self.source, self.threads = source, threads or _usual_threads()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # every error is raised too
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the next graph needs the cores
         self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         self.inputs = [own.name for own in self.session.get_inputs()]
         self.outputs = [own.name for own in self.session.get_outputs()]
+
+    @functools.cached_property
+    def shared(self) -> "Graph":
+        """The same graph for two callers at once. Each caller computes too, so it has one thread fewer."""
+        return Graph(self.source, self.threads - 1)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Inputs that the graph does not take are passed over."""

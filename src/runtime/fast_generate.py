@@ -15,7 +15,7 @@ from transformers import (
     StoppingCriteriaList,
 )
 
-from radscribe.engine.search import SearchSettings, candidates_from, search
+from radscribe.engine.search import SearchSettings, search
 from radscribe.modeling import Decoder, ImageEncoding, RadscribeModel
 
 from .fast_decoding import FastDecoding
@@ -138,12 +138,9 @@ def _generate_fast(
             raise _NotCoveredError
         bans, others = split_bans(logits_processor, model.lm_head.out_features)
         if settings and graphs and not others:
-            from radscribe.engine.parts import OnnxDecoding
-
-            memory, mask = encoding.last_hidden_state.detach().float().numpy(), encoding.mask
-            onnx = OnnxDecoding(graphs, memory, None if mask is None else mask.numpy(), config.num_beams)
-            found = search(candidates_from(onnx.next_logits, bans), onnx.reorder, input_ids.numpy(), settings)
-            return torch.from_numpy(found)
+            memory = encoding.last_hidden_state.detach().float().numpy()
+            mask = None if encoding.mask is None else encoding.mask.numpy()
+            return torch.from_numpy(graphs.write(memory, mask, input_ids.numpy(), settings, bans))
 
         length = (stopping_criteria.max_length or 0) if compiles else 0
         decoding = FastDecoding(model, encoding, len(input_ids), config.num_beams, length)

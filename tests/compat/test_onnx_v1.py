@@ -11,6 +11,7 @@ from helpers import run_python
 
 import radscribe
 from radscribe.cli import main
+from radscribe.engine import parts
 
 ARCHIVE = Path(__file__).with_name("onnx-v1.tar.xz")
 KNOWN = json.loads(Path(__file__).with_name("v1.json").read_text())["models"]["adcnet"]
@@ -52,6 +53,21 @@ def test_it_writes_what_its_original_wrote():
     for name in ("stored", "greedy", "no repeats"):
         known = KNOWN["decodings"][name]
         assert pipeline.model.generate(encoding, **known["options"]).tolist() == known["tokens"]
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_a_batch_in_two_halves_gives_the_same_tokens(threads, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+    monkeypatch.setattr(parts, "_PIXELS_AT_ONCE", 1)
+    pipeline, known = radscribe.load_pipeline("onnx"), KNOWN["decodings"]["no repeats"]
+    inputs = pipeline.preprocess(KNOWN["studies"] * 3)
+    encoding = pipeline.model.encode(inputs["pixel_values"], inputs["view_mask"])
+    assert pipeline.model.generate(encoding, **known["options"]).tolist() == known["tokens"] * 3
+    assert (
+        vars(pipeline.model.decoder.step)["shared"].threads
+        == vars(pipeline.model.tower)["shared"].threads
+        == threads - 1
+    )
 
 
 def test_it_runs_in_python_in_generate_and_in_serve_without_torch():
