@@ -44,6 +44,7 @@ class RadscribeConfig(PreTrainedConfig):
         feature_layers: The layers of a Transformer tower whose outputs are joined. `None` is its final output.
         claims: The decoder is told what to claim: in training the claims of its text, and in use those of the heads.
         refuse_unfamiliar: The pipeline writes no text for an image that is unlike the training images.
+        output_bias: The output layer adds a learned number to each token's logit.
         freeze_tower: The tower's parameters need no gradient, so that any trainer leaves them alone.
         trained_on: Every data set that the weights have seen, which decides whether they may be made public.
         has_familiarity: The folder holds statistics of the training images, so a copy without them is incomplete.
@@ -73,6 +74,7 @@ class RadscribeConfig(PreTrainedConfig):
     bos_token_id: int = 1
     eos_token_id: int = 2
     tie_word_embeddings: bool = False
+    output_bias: bool = False
     is_encoder_decoder: bool = True
     freeze_tower: bool = False
     trained_on: list[str] = field(default_factory=list)

@@ -93,7 +93,7 @@ class RadscribeModel(PreTrainedModel, GenerationMixin):
         encoder.main_input_name = self.main_input_name  # `generate` asks the encoder too
         self.encoder = encoder
         self.decoder = decoder
-        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=config.output_bias)
         self.familiarity = None
 
     @can_return_tuple

@@ -19,7 +19,7 @@ from .labelling import finding_settings
 from .lora import require_same_shapes
 from .recipe import Recipe
 
-_BY_WORD = ("decoder.embeddings.words.weight", "lm_head.weight", "encoder.context.embeddings.words.weight")
+_BY_WORD = ("decoder.embeddings.words.weight", "lm_head.", "encoder.context.embeddings.words.weight")
 _BY_FINDING = re.compile(
     r"encoder\.(label_head\.(weight|bias|probe\.|scorer_weights|side_offsets|scorers\.\d+\.(score\.|prior))"
     r"|fusion\.(anomaly_embeddings|regions_to_findings)\.|claim_tokens\.findings\.|context\.to_findings\.)"
@@ -27,6 +27,7 @@ _BY_FINDING = re.compile(
 # For each switch in a config, the weights that start anew when a recipe turns it on.
 _ADDED_BY = {
     "use_context": ("encoder.context.",),
+    "output_bias": ("lm_head.bias",),
     "claims": ("encoder.claim_tokens.", "encoder.facet_head."),
     "decoder_sees_image": ("encoder.projection.", "encoder.layers.", "encoder.norm."),
 }
@@ -76,10 +77,10 @@ def adapt(
                 continue
             if name not in stored:
                 raise ValueError(f"{source}: it has no {name}, so model.config asks for another architecture")
-            by_rows = name in _BY_WORD or bool(_BY_FINDING.match(name))
+            by_rows = name.startswith(_BY_WORD) or bool(_BY_FINDING.match(name))
             if tensor.shape[by_rows:] != stored[name].shape[by_rows:]:
                 raise ValueError(f"{source}: its {name} has another size than model.config asks for")
-            if name in _BY_WORD:
+            if name.startswith(_BY_WORD):
                 _copy_words(tensor, stored[name][:known], pieces)
             elif by_rows:
                 rows, old_rows = tensor.unflatten(0, (len(names), -1)), stored[name].unflatten(0, (len(old_names), -1))

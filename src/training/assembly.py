@@ -26,7 +26,8 @@ from radscribe.registration import FAMILIES
 from .batches import label_row
 from .labelling import finding_settings, vocabulary_for
 from .recipe import ModelSection, Recipe, TextSection
-from .transplant import bart_sizes, load_bart_decoder, respell_embeddings, transplant_embeddings
+from .respelling import FACTORED_CONFIG, bart_pieces, factor_embeddings, respell_embeddings
+from .transplant import bart_sizes, load_bart_decoder, transplant_embeddings
 
 
 def finding_names(parts: ModelSection) -> list[str]:
@@ -76,6 +77,9 @@ def assemble(
         fixed["vision_config"] = tower.config
     if bart is not None:
         fixed |= bart_sizes(bart.config)
+    is_factored = bool(parts.mapped_donor) and parts.transplant == "factored"
+    if is_factored:
+        fixed |= FACTORED_CONFIG
     for key in fixed.keys() & parts.config.keys():
         if parts.config[key] != fixed[key]:
             raise ValueError(f"model.config.{key} is {parts.config[key]}, but the model's parts fix it at {fixed[key]}")
@@ -86,7 +90,11 @@ def assemble(
     if bart is not None:
         load_bart_decoder(model, bart)
     if bart is not None and parts.mapped_donor:
-        respell_embeddings(model, tokenizer, bart, load_tokenizer(bart.name_or_path), texts)
+        spelled = bart_pieces(tokenizer, load_tokenizer(bart.name_or_path), texts)
+        if is_factored:
+            factor_embeddings(model, bart, spelled, tokenizer, texts)
+        else:
+            respell_embeddings(model, bart, spelled)
     elif donor is not None:
         transplant_embeddings(model, donor, pieces)
     return model, build_processor(recipe, tokenizer, texts)

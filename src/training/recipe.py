@@ -69,7 +69,7 @@ class ModelSection(Section):
     lora: Annotated[NonNegativeInt, BeforeValidator(lambda given: _LORA_RANK if given is True else given)] = 0
     decoder: str | None = None
     embeddings: str | None = None
-    transplant: Literal["raw", "mapped"] = "raw"
+    transplant: Literal["raw", "mapped", "factored"] = "raw"
     freeze_embeddings_epochs: NonNegativeInt = 0
     vocabulary: Annotated[dict[str, Any] | None, BeforeValidator(_definition)] = None
     config: dict[str, Any] = {}
@@ -81,14 +81,14 @@ class ModelSection(Section):
     @property
     def mapped_donor(self) -> str | None:
         """The model whose embeddings enter through a learned map, if any does."""
-        return self.embeddings if self.transplant == "mapped" and not self.start_from else None
+        return self.embeddings if self.transplant != "raw" and not self.start_from else None
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         if (self.decoder or self.embeddings) and not self.capabilities.pretrained_decoder:
             raise ValueError(f"decoder and embeddings do not apply to {self.type}, which takes no pretrained decoder")
-        if self.transplant == "mapped" and self.embeddings and not self.decoder:
-            raise ValueError("a mapped transplant starts from a decoder's own embeddings, so name a decoder")
+        if self.transplant != "raw" and self.embeddings and not self.decoder:
+            raise ValueError(f"a {self.transplant} transplant starts from a decoder's embeddings, so name a decoder")
         if self.lora and not self.start_from:
             raise ValueError("lora adapts a trained model, so name one as start_from")
         if self.tower is not None and "vision_config" in self.config:

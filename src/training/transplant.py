@@ -1,13 +1,11 @@
 """Starting a model from BART's decoder, and from another model's word embeddings."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.nn import functional as F
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel
 
 _BART_NAMES = {
     r"^embed_tokens": "embeddings.words",
@@ -20,8 +18,6 @@ _BART_NAMES = {
 }
 _BART_POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
 _BART_MEMORY_SCALE = 0.1  # BART-base's encoder gives values of about 0.15, and a new projection of about 0.7
-_SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "unk_token_id", "mask_token_id")
-_MOST_TEXTS = 20_000  # enough to see how the frequent tokens are spelled
 
 
 def bart_sizes(bart: PreTrainedConfig) -> dict[str, Any]:
@@ -38,7 +34,7 @@ def bart_sizes(bart: PreTrainedConfig) -> dict[str, Any]:
 
 
 def load_bart_decoder(model: PreTrainedModel, bart: PreTrainedModel) -> None:
-    """Copy BART's decoder, all but its word embeddings, which one of the functions below sets.
+    """Copy BART's decoder, all but its word embeddings, which the transplant sets.
 
     The projection is scaled down, or its random output would drown the text in the pretrained layers.
     """
@@ -73,46 +69,4 @@ def transplant_embeddings(
     table[:shared] = source[:shared]
     for token_id, piece_ids in (pieces or {}).items():
         table[token_id] = source[list(piece_ids)].mean(0)
-
-
-@torch.no_grad()
-def respell_embeddings(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    bart: PreTrainedModel,
-    bart_tokenizer: PreTrainedTokenizerBase,
-    texts: Sequence[str],
-) -> None:
-    """Start each token of another tokenizer among its pieces in BART's table, which BART's layers can read.
-
-    It gets their mean direction, in which the first piece counts twice since that is what BART would predict. It also
-    gets their length: a plain mean never scores above the best of its pieces, so the token would never be written.
-    """
-    pieces = bart_tokenizer(_spellings(tokenizer, texts), add_special_tokens=False)["input_ids"]
-    for name in _SPECIAL_IDS:
-        if None not in (own := getattr(tokenizer, name), theirs := getattr(bart_tokenizer, name)):
-            pieces[own] = [theirs]
-    table, source = model.get_input_embeddings().weight, bart.get_input_embeddings().weight
-    centre = source.mean(0)
-    for token, ids in enumerate(pieces):
-        if ids:
-            rows = source[ids] - centre
-            table[token] = centre + F.normalize(rows[0] + rows.sum(0), dim=0) * rows.norm(dim=1).mean()
-
-
-def _spellings(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[str]:
-    """Each token as the texts most often write it. BART tells " CT" from " ct", and "." from " ."."""
-    seen: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    texts = list(texts[:_MOST_TEXTS])
-    encoded = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    for text, ids, spans in zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True):
-        for token, (start, end) in zip(ids, spans, strict=True):
-            seen[token][" " * (start == 0 or text[start - 1].isspace()) + text[start:end]] += 1
-    word = tokenizer.tokenize("a")[:1]  # after a word, a token shows whether it starts with a space
-    before = len(tokenizer.convert_tokens_to_string(word))
-    return [
-        seen[token].most_common(1)[0][0]
-        if token in seen
-        else tokenizer.convert_tokens_to_string([*word, name])[before:]
-        for token, name in enumerate(tokenizer.convert_ids_to_tokens(range(len(tokenizer))))
-    ]
+    model.get_output_embeddings().weight.copy_(table)  # it may be untied

@@ -68,7 +68,8 @@ def fast_steps(monkeypatch):
     ],
 )
 def test_the_fast_step_gives_the_plain_ones_tokens(kind, options, is_fast, fast_steps, device):
-    model = tiny_model(kind, **({"max_position_embeddings": 80} if kind == "swin_bart" else {})).to(device)
+    model = tiny_model(kind, **({"max_position_embeddings": 80} if kind == "swin_bart" else {"output_bias": True}))
+    model.to(device)
     options = random_inputs(kind) | {"max_new_tokens": 16, "min_new_tokens": 6} | options
     options = {name: value.to(device) if torch.is_tensor(value) else value for name, value in options.items()}
     torch.manual_seed(0)

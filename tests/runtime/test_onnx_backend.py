@@ -19,7 +19,7 @@ OPTIONS = {"min_new_tokens": 20, "max_new_tokens": 20, "no_repeat_ngram_size": 3
 
 def test_it_writes_the_plain_text_until_its_weights_change(monkeypatch, caplog, tmp_path):
     """One test, since each export takes seconds."""
-    model, plain = tiny_model("adcnet", decoder_layers=1), tiny_model("adcnet", decoder_layers=1)
+    model, plain = (tiny_model("adcnet", decoder_layers=1, output_bias=True) for _ in range(2))
     inputs, run, calls = random_inputs("adcnet"), Graph.__call__, []
     inputs["pixel_values"] = inputs["pixel_values"][..., :32, :32]
     monkeypatch.setattr(Graph, "__call__", lambda graph, given: (calls.append(graph.outputs[0]), run(graph, given))[1])

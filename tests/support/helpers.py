@@ -69,6 +69,8 @@ def tiny_model(kind, **changes):
         for parameter in model.parameters():
             if parameter.ndim > 1:
                 parameter.normal_(std=1.5 * parameter[0].numel() ** -0.5)
+        if model.config.output_bias:
+            model.lm_head.bias.normal_()
     return model
 
 

@@ -1,4 +1,4 @@
-"""The mapped transplant: another model's word embeddings join the decoder's through a map that starts at zero."""
+"""In a mapped or factored transplant, the donor's embeddings join the decoder's through a map that starts at zero."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,9 @@ class MappedTransplant(AddOn):
 
     def side_parameters(self, model: RadscribeModel, data: Batcher) -> dict[str, SideParameter]:
         vectors = donor_vectors(self.donor, data.processor.tokenizer)
-        return {"donor_map": DonorMap(model.get_input_embeddings().weight, vectors)}
+        table, output = model.get_input_embeddings().weight, model.lm_head.weight
+        tables = {"donor_map": table} | ({} if output is table else {"donor_output_map": output})
+        return {name: DonorMap(own, vectors) for name, own in tables.items()}
 
 
 @torch.no_grad()
