@@ -32,14 +32,17 @@ STORED = Path(__file__).parent / "results" / "paper-recipes"
 _CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "4", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
 _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
 _CAPTION |= {"learning_rate": "5e-5", "encoder_learning_rate": "2e-4", "max_validation_studies": "8"}
+_COSINE = _CAPTION | {"epochs": "1", "tower_learning_rate": "1e-4"}  # an epoch of the 3,699 figures is 462 steps
+_CONSTANT = _CAPTION | {"max_steps": "462", "schedule": "exponential", "warmup_steps": "0", "max_grad_norm": "null"}
+_OWN, _MAPPED, _SHORT = {"embeddings": "null", "domain_tokens": "0"}, {"transplant": "mapped"}, {"max_steps": "250"}
 RUNS = {
     "adcnet-iu": ("adcnet-iu", _CHEST),
-    "swin-bart-roco": ("swin-bart-roco", _CAPTION | {"max_steps": "462"}),  # one epoch of the 3,699 figures
-    "swin-bart-transplanted": ("swin-bart-roco", _CAPTION | {"max_steps": "250"}),
-    "swin-bart-own-embeddings": (
-        "swin-bart-roco",
-        _CAPTION | {"max_steps": "250", "embeddings": "null", "domain_tokens": "0"},
-    ),
+    "swin-bart-roco": ("swin-bart-roco", _COSINE),
+    "swin-bart-own-embeddings": ("swin-bart-roco", _COSINE | _OWN),
+    "swin-bart-constant": ("swin-bart-roco", _CONSTANT),
+    "swin-bart-constant-mapped": ("swin-bart-roco", _CONSTANT | _MAPPED),
+    "swin-bart-short-mapped": ("swin-bart-roco", _CONSTANT | _SHORT | _MAPPED),
+    "swin-bart-short-own": ("swin-bart-roco", _CONSTANT | _SHORT | _OWN),
 }
 _WATCHING = {"trackers": "tensorboard", "log_steps": "1", "keep_checkpoints": "1", "num_workers": "0"}
 _BATCH_SIZE, _STEPS_PER_POINT, _RESAMPLES = 8, 10, 2000
@@ -50,7 +53,7 @@ def curves(folder: Path) -> dict[str, Any]:
     events = EventAccumulator(str(folder / "logs/radscribe"), {"scalars": 0}).Reload()
     losses = {}
     for tag in set(events.Tags()["scalars"]) & {"train/text", "train/anomaly", "train/contrastive"}:
-        values = [event.value for event in events.Scalars(tag)]
+        values = list({event.step: event.value for event in events.Scalars(tag)}.values())  # a resume repeats steps
         starts = range(0, len(values), _STEPS_PER_POINT)
         losses[tag.removeprefix("train/")] = [round(fmean(values[at : at + _STEPS_PER_POINT]), 3) for at in starts]
     epochs = map(json.loads, (folder / METRICS_FILE).read_text(encoding="utf-8").splitlines())

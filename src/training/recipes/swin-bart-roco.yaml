@@ -7,7 +7,7 @@ model:
   tower: timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k
   decoder: facebook/bart-base
   embeddings: microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext  # PubMedBERT's present name
-  transplant: mapped  # the paper's is raw, which stutters
+  transplant: factored  # the paper's is raw, which stutters
   config:
     regional_temperature: 32  # the root of the tower's width; the paper's is 1
 data:
@@ -35,6 +35,9 @@ training:
   optimizer: adamw
   learning_rate: 1e-5
   weight_decay: 0.01
+  schedule: cosine  # the paper names no schedule, warm-up or clipping
+  warmup_steps: 50
+  max_grad_norm: 1.0
   mixed_precision: auto
   num_workers: 4
   best_by: text_loss
