@@ -58,8 +58,10 @@ def facet_warnings(claims: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
             yield f"The {facet} is given as {claim['value']}, but the image looks like {claim['seen']}."
 
 
-def finding_warnings(text: str, states: Mapping[str, bool], vocabulary: Vocabulary) -> Iterator[str]:
-    """`states` are the findings that the decoder was told of."""
+def finding_warnings(
+    text: str, states: Mapping[str, bool], vocabulary: Vocabulary, sides: Mapping[str, str | None] | None = None
+) -> Iterator[str]:
+    """`states` are the findings that the decoder was told of, and `sides` where it was told that they are."""
     if not states:
         return
     if not (claims := read_report(text, vocabulary)).readable:
@@ -70,3 +72,6 @@ def finding_warnings(text: str, states: Mapping[str, bool], vocabulary: Vocabula
         yield f"{DISAGREEMENT} Flagged, but not in the text: {', '.join(missed)}."
     if unbacked := [name for name, is_stated in stated.items() if is_stated and not states[name]]:
         yield f"{DISAGREEMENT} In the text, but not flagged: {', '.join(unbacked)}."
+    for name, side in (sides or {}).items():
+        if states.get(name) and stated.get(name) and (written := claims.findings[name].side) not in (None, side):
+            yield f"{DISAGREEMENT} {name} is {written} in the text, but flagged as {side or 'of no known side'}."

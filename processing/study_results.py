@@ -57,7 +57,8 @@ def build_result(
     if reading.refused:
         result["refused"] = True
     elif safety:
-        warnings += finding_warnings(text, reading.states, processor.get_vocabulary())
+        sides = {name: claim["side"] for name, claim in (reading.claims or {}).items() if "side" in claim}
+        warnings += finding_warnings(text, reading.states, processor.get_vocabulary(), sides)
         if reading.verified is not None:
             warnings += [*facet_warnings(reading.claims or {}), *([] if reading.verified else [UNVERIFIED])]
     return result | ({"warnings": warnings, "removed": removed, "notice": NOTICE} if safety else {})

@@ -16,7 +16,7 @@ from .workspace import Entry
 def disagreements(review: Review, vocabulary: Vocabulary) -> list[str]:
     """Between the text and the findings, as both stand now."""
     states = {name: bool(code) for name, code in review.labels(vocabulary).items()}
-    return list(finding_warnings(joined(review.sections), states, vocabulary))
+    return list(finding_warnings(joined(review.sections), states, vocabulary, review.sides))
 
 
 def as_record(review: Review, vocabulary: Vocabulary) -> dict[str, Any]:

@@ -70,6 +70,13 @@ class Review(Strict):
     def sections(self) -> Mapping[Any, str]:
         return self.text or self.written or (self.model.text if self.model else {})
 
+    @property
+    def sides(self) -> dict[str, str]:
+        """The sides that the text must keep to: those that the person set, and the model's unless they typed."""
+        flagged = self.model.flagged if self.model and not self.text else {}
+        sides = {name: flag.side for name, flag in flagged.items()} | self.overruled
+        return {name: side for name, side in sides.items() if isinstance(side, str) and side != "unspecified"}
+
     def is_behind(self, views: int) -> bool:
         """Whether something that `written` depends on has changed since."""
         now = {name: getattr(self, name) for name in ("overruled", "operating_point", "indication")}

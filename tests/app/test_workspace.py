@@ -199,3 +199,23 @@ def test_the_manifest_keeps_a_split_and_serves_as_a_table_of_ones_own_findings(t
     (file := tmp_path / "manifest.jsonl").write_text(exports.as_manifest(studies, Vocabulary()))
     assert [json.loads(line)["split"] for line in file.read_text().splitlines()] == ["test", "train"]
     assert list(read_finding_labels(file).values()) == [{"Azygos Lobe": 1}] * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "warned"),
+    [
+        ({}, ["right in the text, but flagged as left."]),
+        ({"overruled": {"Pneumothorax": "right"}}, []),
+        ({"text": {"findings": "Right pneumothorax."}}, []),
+        ({"overruled": {"Pneumothorax": "left"}, "text": {"findings": "Pneumothorax."}}, []),
+        (
+            {"overruled": {"Pneumothorax": "right"}, "text": {"findings": "Left pneumothorax."}},
+            ["left in the text, but flagged as right."],
+        ),
+    ],
+)
+def test_a_text_keeps_to_the_side_that_was_set_or_else_to_the_models_unless_it_was_typed(changes, warned):
+    flagged, text = {"Pneumothorax": {"side": "left"}}, {"findings": "There is a right pneumothorax."}
+    draft = Draft(name="tiny", text=text, flagged=flagged, probabilities={"Pneumothorax": 0.9})
+    warnings = exports.disagreements(Review(model=draft, **changes), Vocabulary())
+    assert [own.partition("Pneumothorax is ")[2] for own in warnings] == warned

@@ -52,6 +52,13 @@ def test_a_finding_that_no_training_report_states_can_be_set_with_its_side(pipe)
     assert stated(text) == {"Cardiomegaly": None, "Pneumothorax": "right"} and "No pneumothorax" not in text
 
 
+def test_a_text_on_the_wrong_side_gets_a_warning(pipe, monkeypatch):
+    monkeypatch.setattr(pipe.processor, "decode_sections", lambda tokens: {"findings": "Right pleural effusion."})
+    assert not pipe(draw_sided(False, "right"))[0]["warnings"]
+    (warning,) = pipe(draw_sided(False, "left"))[0]["warnings"]
+    assert warning.endswith("Pleural Effusion is right in the text, but flagged as left.")
+
+
 def test_a_findings_sentence_has_the_heads_map_and_a_denial_has_none(pipe):
     explanation = radscribe.explain(pipe, draw_sided(False, "left", 5))
     maps = {bool(stated(sentence.text)): sentence.map for sentence in explanation.sentences}
