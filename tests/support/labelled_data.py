@@ -70,7 +70,7 @@ def claims_recipe():
     config |= {"region_scorers": 5, "claims": True, "decoder_sees_image": False, "use_acff": False, "use_frfa": False}
     config |= {"finding_names": ["Cardiomegaly", "Pleural Effusion", "Pneumothorax", "No Finding"]}
     config |= {"loss_weighting": "fixed", "text_weight": 1.0, "refuse_unfamiliar": True}
-    training = {"epochs": 2, "batch_size": 16, "learning_rate": 1e-2, "schedule": "cosine", "warmup_steps": 20}
+    training = {"epochs": 3, "batch_size": 16, "learning_rate": 1e-2, "schedule": "cosine", "warmup_steps": 20}
     training |= {"max_grad_norm": 1.0, "best_by": "text_loss", "cache_features": True, "fit_label_head": True}
     return {
         "model": {"type": "adcnet", "tower": None, "freeze_tower": True, "config": config},
