@@ -34,15 +34,13 @@ _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "go
 _CAPTION |= {"learning_rate": "5e-5", "encoder_learning_rate": "2e-4", "max_validation_studies": "8"}
 _COSINE = _CAPTION | {"epochs": "1", "tower_learning_rate": "1e-4"}  # an epoch of the 3,699 figures is 462 steps
 _CONSTANT = _CAPTION | {"max_steps": "462", "schedule": "exponential", "warmup_steps": "0", "max_grad_norm": "null"}
-_OWN, _MAPPED, _SHORT = {"embeddings": "null", "domain_tokens": "0"}, {"transplant": "mapped"}, {"max_steps": "250"}
+_OWN, _MAPPED = {"embeddings": "null", "domain_tokens": "0"}, {"transplant": "mapped"}
 RUNS = {
     "adcnet-iu": ("adcnet-iu", _CHEST),
     "swin-bart-roco": ("swin-bart-roco", _COSINE),
     "swin-bart-own-embeddings": ("swin-bart-roco", _COSINE | _OWN),
     "swin-bart-constant": ("swin-bart-roco", _CONSTANT),
     "swin-bart-constant-mapped": ("swin-bart-roco", _CONSTANT | _MAPPED),
-    "swin-bart-short-mapped": ("swin-bart-roco", _CONSTANT | _SHORT | _MAPPED),
-    "swin-bart-short-own": ("swin-bart-roco", _CONSTANT | _SHORT | _OWN),
 }
 _WATCHING = {"trackers": "tensorboard", "log_steps": "1", "keep_checkpoints": "1", "num_workers": "0"}
 _BATCH_SIZE, _STEPS_PER_POINT, _RESAMPLES = 8, 10, 2000

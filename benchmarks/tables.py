@@ -167,7 +167,7 @@ def paper_swin_bart() -> Rows:
     shown = {"bits_per_character": "{:.3f}", "modality_accuracy": "{:.0%}", "stuttering": "{:.1%}"}
     shown |= {"distinct_texts": "{}"}
     rows = [["run", "steps", *(key.replace("_", " ") for key in shown)]]
-    for name in (f"swin-bart-{own}" for own in ("roco", "constant", "constant-mapped", "short-mapped", "short-own")):
+    for name in (f"swin-bart-{own}" for own in ("roco", "own-embeddings", "constant", "constant-mapped")):
         run = read(f"paper-recipes/{name}")
         rows.append([f"`{name}`", str(run["best_step"]), *(form.format(run["scores"][k]) for k, form in shown.items())])
     return rows
