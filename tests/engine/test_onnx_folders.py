@@ -78,8 +78,7 @@ def test_a_captioner_in_int8(facets_home, tmp_path, capsys):
     assert facts["int8"] == ["tower", "step"] and 0 < facts["agreement"]["largest_difference"] < 0.1
 
     original, exported = (radscribe.load_pipeline(folder) for folder in (facets_home / "model", tmp_path))
-    full = {"detail": "full", "num_beams": 2, "known": {"region": "chest"}}  # no image shows it, so it would be a tie
-    for options in ({}, {"known": {"modality": "mri", "region": "chest"}}, full):
+    for options in ({}, {"known": {"modality": "mri", "region": "chest"}}, {"detail": "full", "num_beams": 2}):
         assert_same(exported(IMAGES, batch_size=3, **options), original(IMAGES, **options), 0.1)
     assert_same(exported(IMAGES, batch_size=4), exported(IMAGES), 1e-5)
     with pytest.raises(ValueError, match="one image at a time"):

@@ -6,13 +6,17 @@ FACETS = {"plane": ["axial", "coronal"], "modality": ["CT", "MRI"], "region": ["
 
 
 def write_figures(folder):
-    """A disc makes it a CT, and a bright corner makes it axial. Nothing shows the region."""
+    """A disc makes it a CT, and a bright corner makes it axial. Nothing shows the region.
+
+    The head goes by several words, so that a full caption's likeliest word is never a tie that rounding decides.
+    """
     folder.mkdir(parents=True)
     rows = [["image", "caption", "split"]]
     for number in range(160):
         disc, corner, chest = (bool(number >> bit & 1) for bit in range(3))
         draw(disc, corner, number).save(folder / f"{number}.png")
-        start = f"{'Axial' if corner else 'Coronal'} {'CT' if disc else 'MRI'} of the {'chest' if chest else 'brain'}"
+        place = "chest" if chest else ("brain", "head", "neck")[number // 8 % 3]
+        start = f"{'Axial' if corner else 'Coronal'} {'CT' if disc else 'MRI'} of the {place}"
         rows.append([f"{number}.png", f"{start} showing a mass on the left.", "train" if number < 144 else "val"])
     write_csv(folder / "manifest.csv", rows)
 
