@@ -273,8 +273,6 @@ class Recipe(Section):
             raise ValueError("text.plain_wording needs model.config.claims")
         if (text.plain_wording or text.remove_unseen) and vocabulary_of(model.vocabulary).language != "en":
             raise ValueError("text.plain_wording and text.remove_unseen write English, so set them to false")
-        if text.sections and self.data.finding_edits and not text.plain_wording:
-            raise ValueError("data.finding_edits can edit text.sections only with text.plain_wording")
         return self
 
     @model_validator(mode="after")
