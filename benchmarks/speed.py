@@ -5,6 +5,7 @@ Times are medians of interleaved runs. With --memory, a new process measures the
 
 import argparse
 import gc
+import json
 import logging
 import math
 import platform
@@ -70,7 +71,9 @@ def keeping_up(times: dict[str, dict[str, float]]) -> Iterator[str]:
         yield f"{WORKLOADS[name].title} takes up to {rate:.0f} images a second: {threads} reading thread(s) keep up."
 
 
-def main(names: list[str], device: torch.device, runs: int, side: str | None, memory: bool) -> None:
+def main(
+    names: list[str], device: torch.device, runs: int, side: str | None, memory: bool, json_file: Path | None
+) -> None:
     logging.getLogger("radscribe").addHandler(FailOnWarning(logging.WARNING))
     if side is not None:
         WORKLOADS[names[0]].sides[side](device)()
@@ -79,6 +82,9 @@ def main(names: list[str], device: torch.device, runs: int, side: str | None, me
     rows, times = [["work", "side", "seconds", "speed-up", "GB"]], {}
     for name in names or WORKLOADS:
         times[name] = measure(name, device, runs)
+        if json_file:  # after each workload, so that a run that is cut short keeps what it has measured
+            result = {"hardware": hardware(device), "torch": torch.__version__, "seconds": times}
+            json_file.write_text(json.dumps(result, indent=2) + "\n")
         gc.collect()
         if device.type == "cuda":
             torch.cuda.empty_cache()
@@ -99,5 +105,6 @@ if __name__ == "__main__":
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=False)
+    parser.add_argument("--json", type=Path, dest="json_file", metavar="FILE", help="write each side's seconds here")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     main(**vars(parser.parse_args()))

@@ -7,6 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from helpers import random_inputs, run_python, tiny_model
 from torch.testing import assert_close
 from transformers import (
@@ -25,7 +27,8 @@ from radscribe.runtime import decoder_step
 from radscribe.runtime.decoder_step import FastDecoding
 from radscribe.runtime.fast_generate import split_bans, write_bans
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
+NEEDS_CUDA = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 
 
 def ends_on_even(tokens, *_):
@@ -105,6 +108,28 @@ def test_a_step_that_cannot_be_compiled_runs_uncompiled_with_one_warning(monkeyp
     plain = model.generate(**options)
     assert all(torch.equal(optimize(model, "compile").generate(**options), plain) for _ in range(2))
     assert caplog.text.count("too many shapes") == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_decoding_stays_fast_in_mixed_precision(kind, device, fast_steps, caplog, request):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    request.addfinalizer(lambda: AcceleratorState._reset_state(reset_partial_state=True))
+    accelerator = Accelerator(mixed_precision="bf16", cpu=device == "cpu")
+    model = accelerator.prepare(optimize(tiny_model(kind)))
+    options = {name: own.to(device) for name, own in random_inputs(kind).items()} | {"max_new_tokens": 4}
+
+    def is_fast(**more):
+        fast_steps.clear()
+        model.generate(**options, **more)
+        return bool(fast_steps)
+
+    assert "forward" in vars(model) and is_fast()
+    with accelerator.autocast():
+        assert is_fast() and is_fast(num_beams=3) and is_fast(do_sample=True)
+    assert "failed its check" not in caplog.text
+    plain = model.forward
+    model.forward = functools.wraps(plain)(lambda **inputs: plain(**inputs))  # a user's own is never passed over
+    assert not is_fast()
 
 
 def test_what_only_the_stock_loop_offers_still_works():

@@ -145,6 +145,7 @@ class FastGenerate:
     def _check(self, tolerance: float) -> None:
         """Both ways must give the same scores at every step, and make the same of scripted ones."""
         model, config = copy.copy(self.model), self.model.config  # the same weights, without the user's settings
+        vars(model).pop("forward", None)  # Accelerate's, which would give one side another precision
         model.generation_config = GenerationConfig(
             bos_token_id=0, pad_token_id=1, eos_token_id=2, max_length=4, min_length=3, no_repeat_ngram_size=1
         )
@@ -208,7 +209,8 @@ def _generate_fast(
         if settings is None:
             return sample(decoding.next_logits, input_ids, process, stopping_criteria, config)
         candidates = torch_candidates(decoding.next_logits, process)
-        with nullcontext() if others else torch.inference_mode():  # spares small operations their bookkeeping
+        # Inference mode spares small operations their bookkeeping, but autocast would cast the weights at each step.
+        with nullcontext() if others or torch.is_autocast_enabled(input_ids.device.type) else torch.inference_mode():
             found = search(candidates, decoding.reorder, input_ids.cpu().numpy(), settings)
         return input_ids.new_tensor(found)
 

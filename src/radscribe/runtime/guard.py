@@ -71,11 +71,14 @@ def is_unaltered(parts: Iterable[nn.Module], caller: nn.Module | None = None) ->
     Args:
         caller: A module whose `forward` is passed over too, whatever its class.
     """
-    if modules._global_forward_hooks or modules._global_forward_pre_hooks or (caller and _is_hooked(caller)):
+    if modules._global_forward_hooks or modules._global_forward_pre_hooks:
+        return False
+    if caller and (_is_hooked(caller) or not _has_own_forward(caller)):
         return False
     return all(
         type(part).__module__.startswith(("torch.nn.modules.", "timm.", "transformers.", "radscribe.modeling."))
         and not _is_hooked(part)
+        and "forward" not in vars(part)
         and all(type(weight) is nn.Parameter for weight in part._parameters.values() if weight is not None)
         for part in parts
     )
@@ -84,7 +87,15 @@ def is_unaltered(parts: Iterable[nn.Module], caller: nn.Module | None = None) ->
 def _is_hooked(part: nn.Module) -> bool:
     """The hooks that transformers leaves behind to collect hidden states change nothing."""
     hooks = [hook for hook in part._forward_hooks.values() if getattr(hook, "__name__", "") != "output_capturing_hook"]
-    return bool(hooks or part._forward_pre_hooks or part._backward_hooks or "forward" in vars(part))
+    return bool(hooks or part._forward_pre_hooks or part._backward_hooks)
+
+
+def _has_own_forward(model: nn.Module) -> bool:
+    """Whether `forward` is the class's. Accelerate's wrapper for mixed precision changes only the number format."""
+    forward = model.forward
+    if getattr(forward, "__module__", None) == "accelerate.utils.operations":
+        forward = vars(model).get("_original_forward", forward)
+    return getattr(forward, "__func__", None) is type(model).forward
 
 
 def require_close(tuned: Tensor, plain: Tensor, tolerance: float) -> None:
