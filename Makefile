@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.radscribe-installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-all check-versions bench lint types format
+.PHONY: install demo test test-all check-versions bench gpu-check lint types format
 
 install: $(INSTALLED)
 
@@ -28,6 +28,9 @@ check-versions: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/first_result.py
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu_check.py $(GPU_CHECK_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

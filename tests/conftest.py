@@ -7,6 +7,7 @@ import faceted_figures
 import huggingface_hub
 import numpy as np
 import pytest
+import torch
 from filelock import FileLock
 from helpers import CASES, DINO, KINDS, dicom, draw, report, tiny_bart, tiny_recipe, write_iu_xray, write_roco
 from labelled_data import claims_recipe, write_nih, write_sided_manifest
@@ -18,6 +19,11 @@ from radscribe.training import monitoring
 from radscribe.training.recipe import Recipe
 from radscribe.training.running import train
 from radscribe.training.targets.tokenizers import split_words
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session", autouse=True)

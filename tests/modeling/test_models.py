@@ -237,7 +237,7 @@ def test_the_papers_architecture_takes_a_step_and_generates(kind):
     assert model.generate(encoder_outputs=encoding, num_beams=3, min_length=6, max_length=6).shape == (2, 6)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 def test_cuda_agrees_with_the_cpu(kind):
     model, batch = tiny_model(kind, vision_config=DINO), random_inputs(kind) | random_targets(kind)
     expected = model(**batch).loss

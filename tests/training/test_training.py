@@ -194,7 +194,7 @@ def test_batches_grouped_by_length_hold_each_study_once():
     assert all(np.ptp([len(studies[index].text) for index in batch]) <= 9 for batch in batches)
 
 
-@pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a CUDA or Apple GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
 @pytest.mark.slow
 def test_a_gpu_trains_and_resumes(kind, drawn_data, tmp_path, precision):
