@@ -1,16 +1,20 @@
 """From a plan and the training studies to a new model and its processor, ready for the first step."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from timm.models import group_parameters
+from torch import nn
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from radscribe.dataset_scripts.study import Study
 from radscribe.inference.pretrained import fetch_model
 from radscribe.modeling import RadscribeModel
 from radscribe.modeling.adcnet_claims import label_targets
+from radscribe.modeling.layers import VisionTower
 from radscribe.processing import RadscribeImageProcessor
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.text import SECTION_MARK, has_decimal_commas, learn_casing
@@ -37,6 +41,8 @@ from .transplant import (
     respell_embeddings,
     transplant_embeddings,
 )
+
+_LAYER_NUMBER = re.compile(r"\b(?:layers?|stages)\.(\d+)\.")
 
 
 class TrainingTexts(NamedTuple):
@@ -146,6 +152,35 @@ def build_model(
     model: RadscribeModel = family.model(config)
     model.generation_config = _generation_config(recipe, tokenizer)
     return model
+
+
+def freeze_lower_layers(tower: VisionTower, unfrozen: int | None) -> None:
+    """Of the layers that would learn, only the last `unfrozen` still do. `None` leaves them all."""
+    if unfrozen is None or not tower.is_trainable:
+        return
+    layers = [layer for layer in _layers_of(tower) if any(parameter.requires_grad for parameter in layer)]
+    stem, *blocks = layers
+    if unfrozen > len(blocks):
+        raise ValueError(
+            f"model.unfrozen_layers is {unfrozen}, and the tower uses {len(blocks)} layers or stages; "
+            "lower it, or pass --unfrozen_layers null to train the whole tower"
+        )
+    for layer in (stem, *blocks[:-unfrozen]):
+        nn.ParameterList(layer).requires_grad_(False)
+
+
+def _layers_of(tower: VisionTower) -> list[list[nn.Parameter]]:
+    """The stem or the embeddings, and then each layer or stage. A final norm goes with the last."""
+    if tower.is_timm:
+        network = tower.backbone.timm_model
+        return list(group_parameters(network, network.group_matcher(coarse=True), return_values=True).values())
+    layers: dict[str, list[nn.Parameter]] = {}
+    current = "stem"
+    for name, parameter in tower.backbone.named_parameters():
+        if number := _LAYER_NUMBER.search(name):
+            current = number[1]
+        layers.setdefault(current, []).append(parameter)
+    return list(layers.values())
 
 
 def _special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:

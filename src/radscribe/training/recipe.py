@@ -74,6 +74,7 @@ class ModelSection(Section):
     tower_layers: PositiveInt | None = None
     start_from: str | None = None
     freeze_tower: bool = False
+    unfrozen_layers: PositiveInt | None = None
     lora: Annotated[NonNegativeInt, BeforeValidator(lambda given: _LORA_RANK if given is True else given)] = 0
     decoder: str | None = None
     embeddings: str | None = None
@@ -184,6 +185,7 @@ class TrainingSection(Section):
     learning_rate: PositiveFloat = 1e-4
     tower_learning_rate: PositiveFloat | None = None
     encoder_learning_rate: PositiveFloat | None = None
+    head_learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["exponential", "cosine"] = "exponential"
     epoch_decay: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -1,6 +1,7 @@
 """How a model's head joins a run: it is fitted before the first step, and is kept as it is from then on."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from radscribe.inference.loading import read_config
 from radscribe.modeling import ADCNetConfig, RadscribeModel
@@ -25,6 +26,7 @@ def head_of(model: RadscribeModel, data: Batcher) -> HeadFit | None:
 @dataclass
 class LabelHeadFit(AddOn):
     recipe: Recipe
+    cache_dir: Path | None = None
 
     def prepare(self, model: RadscribeModel, data: Batcher, is_resumed: bool) -> None:
         base = self.recipe.model.start_from
