@@ -93,7 +93,7 @@ def _is_hooked(part: nn.Module) -> bool:
 def _has_own_forward(model: nn.Module) -> bool:
     """Whether `forward` is the class's. Accelerate's wrapper for mixed precision changes only the number format."""
     forward = model.forward
-    if getattr(forward, "__module__", None) == "accelerate.utils.operations":
+    if getattr(forward, "__globals__", {}).get("__name__") == "accelerate.utils.operations":
         forward = vars(model).get("_original_forward", forward)
     return getattr(forward, "__func__", None) is type(model).forward
 
