@@ -17,7 +17,7 @@ from transformers import initialization as init
 
 from .claim_codes import CERTAINTIES, HEDGED, NO_FINDING, SIDES, NamedFindings, finding_codes, point_codes
 from .configuration_adcnet import ADCNetConfig
-from .layers import EncoderLayer, SinusoidalEmbeddings, Tokens, masked_mean, pool_grid
+from .layers import EncoderLayer, SinusoidalEmbeddings, Tokens, masked_mean, pool_grid, sent
 
 UNKNOWN = -2  # the label of a finding that a study's source does not record
 UNLIKELY, UNSURE, POSSIBLE, LIKELY = range(len(CERTAINTIES))
@@ -51,7 +51,7 @@ def label_loss(logits: Tensor, labels: Tensor, config: ADCNetConfig) -> Tensor:
     losses = F.binary_cross_entropy_with_logits(logits.float(), present.float(), reduction="none")
     if config.finding_frequencies is not None:
         # The bound keeps one case of a very rare finding from swamping its batch.
-        frequency = losses.new_tensor(config.finding_frequencies).clamp(0.01, 0.99)
+        frequency = sent(config.finding_frequencies, losses).clamp(0.01, 0.99)
         losses = losses * 0.5 / torch.where(present, frequency, 1 - frequency)
     return (losses * counted).mean(1)
 
@@ -166,7 +166,7 @@ class RegionHead(nn.Module):
 
         # Each finding is taken from the frontal view that shows it best, since a mean would let another view hide it.
         has_frontal = is_frontal.any(1, keepdim=True)
-        evidence = logits * logits.new_tensor(self.signs)
+        evidence = logits * sent(self.signs, logits)
         best = evidence.masked_fill((has_frontal & ~is_frontal)[..., None], -torch.inf).argmax(1, keepdim=True)
         lungs = lungs.gather(1, best[..., None].expand(-1, -1, -1, 2)).squeeze(1)
         sides = side_logits(lungs, self.side_weights.float(), self.side_offsets.float())
@@ -211,7 +211,7 @@ def region_head_losses(
 def calibrated(logits: Tensor, config: ADCNetConfig) -> Tensor:
     """The head's logits as probabilities."""
     logits = logits.float()
-    scales, offsets = logits.new_tensor(config.finding_scales or 1.0), logits.new_tensor(config.finding_offsets or 0.0)
+    scales, offsets = sent(config.finding_scales or 1.0, logits), sent(config.finding_offsets or 0.0, logits)
     return (logits * scales + offsets).sigmoid()
 
 
@@ -221,9 +221,9 @@ def study_thresholds(probabilities: Tensor, config: ADCNetConfig, point: str | T
     Args:
         point: An operating point's name, or its `point_codes`.
     """
-    codes = point if isinstance(point, Tensor) else probabilities.new_tensor(point_codes(point, config))
+    codes = point if isinstance(point, Tensor) else sent(point_codes(point, config), probabilities)
     thresholds, expected = codes[:-1], codes[-1]
-    is_finding = probabilities.new_tensor([name != NO_FINDING for name in config.finding_names])
+    is_finding = sent([name != NO_FINDING for name in config.finding_names], probabilities)
     looks_abnormal = (probabilities * is_finding).sum(1, keepdim=True) >= expected
     return torch.where(looks_abnormal, thresholds, thresholds.clamp(min=config.plain_threshold))
 
@@ -236,9 +236,10 @@ def choose_states(flagged: Tensor, labels: Tensor | None, given: Tensor, config:
             use_label = use_label & (torch.rand(len(labels), 1, device=labels.device) < config.true_label_share)
         flagged = torch.where(use_label, present, flagged)
     states, names = (given > 0) | (given.isnan() & flagged), config.finding_names
-    if NO_FINDING in names and (diseases := _diseases(config)):  # unless it is given, it follows from the rest
+    if NO_FINDING in names and any(is_disease := _is_disease(config)):  # unless it is given, it follows from the rest
         normal = names.index(NO_FINDING)
-        states[:, normal] = (given[:, normal] == 1) | (given[:, normal].isnan() & ~states[:, diseases].any(1))
+        has_disease = (states & sent(is_disease, states)).any(1)
+        states[:, normal] = (given[:, normal] == 1) | (given[:, normal].isnan() & ~has_disease)
     return states
 
 
@@ -263,14 +264,17 @@ def read_supplied(supplied: Findings | None, config: ADCNetConfig, like: Tensor)
     else:
         values, sides = (torch.tensor(codes, device=like.device) for codes in finding_codes(supplied, config, studies))
     if config.claims and NO_FINDING in names:  # "No Finding" clears the diseases that are not set themselves
-        is_disease = torch.tensor([place in _diseases(config) for place in range(len(names))], device=like.device)
-        values = values.masked_fill((values[:, [names.index(NO_FINDING)]] == 1) & is_disease & values.isnan(), 0)
+        is_normal, is_disease = (
+            values[:, names.index(NO_FINDING), None] == 1,
+            sent(_is_disease(config), like, torch.bool),
+        )
+        values = values.masked_fill(is_normal & is_disease & values.isnan(), 0)
     return FindingCodes(values, sides)
 
 
-def _diseases(config: ADCNetConfig) -> list[int]:
+def _is_disease(config: ADCNetConfig) -> list[bool]:
     others = (NO_FINDING, *config.device_findings)
-    return [place for place, name in enumerate(config.finding_names) if name not in others]
+    return [name not in others for name in config.finding_names]
 
 
 def settle(
@@ -327,7 +331,7 @@ def grade(
     if sides is not None:
         chance, best = sides.max(-1)
         learned = set(config.sided_findings) - set(config.unlearned_sides)
-        is_sided = flagged.new_tensor([name in learned for name in config.finding_names])
+        is_sided = sent([name in learned for name in config.finding_names], flagged)
         is_sure = chance >= torch.where(best == 2, config.side_thresholds[1], config.side_thresholds[0])
         side = (best + 1) * (is_sure & is_sided & flagged & (chance > 0))
     side = torch.where(given_sides != 0, given_sides.clamp(min=0), side) * states
@@ -350,7 +354,7 @@ class ClaimTokens(nn.Module):
         certainty, side = claims.unbind(-1)
         names = self.findings(torch.arange(claims.shape[1], device=claims.device))
         tokens = names + self.certainties(certainty) + self.sides(side)
-        mask = (certainty != UNLIKELY) & torch.tensor(self.is_finding, device=claims.device)
+        mask = (certainty != UNLIKELY) & sent(self.is_finding, claims, torch.bool)
         first = self.certainties(torch.full_like(certainty[:, :1], UNLIKELY))
         mask = torch.cat([torch.ones_like(mask[:, :1]), mask], dim=1)
         return Tokens(self.norm(torch.cat([first, tokens], dim=1)), mask)

@@ -13,6 +13,13 @@ from transformers import AutoModel, Cache, EncoderDecoderCache, GradientCheckpoi
 
 from .configuration_radscribe import RadscribeConfig
 
+
+def sent(values: Any, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Numbers from the host, on the device of `like`. `new_tensor` would wait until a GPU has done all its work."""
+    on_host = torch.as_tensor(values, dtype=dtype or like.dtype, device="cpu")
+    return on_host.to(like.device, non_blocking=like.is_cuda)
+
+
 # Sets of regions or tokens, and their means and softmaxes.
 
 
@@ -41,7 +48,7 @@ def pool_to(states: Tensor, size: int, dim: int) -> Tensor:
     if states.shape[dim] == size:
         return states
     windows = F.adaptive_avg_pool1d(torch.eye(states.shape[dim], device="cpu"), size)  # (length, size)
-    return (states.movedim(dim, -1) @ windows.to(states)).movedim(-1, dim)
+    return (states.movedim(dim, -1) @ sent(windows, states)).movedim(-1, dim)
 
 
 def pool_grid(regions: Tensor, side: int) -> Tensor:
@@ -52,7 +59,7 @@ def pool_grid(regions: Tensor, side: int) -> Tensor:
 
 # Everything that crosses processes, so that a loss means the same on one device and on many.
 #
-# Data parallelism averages gradients over processes; both functions are scaled to suit that. Pass
+# Data parallelism averages gradients over processes; the functions are scaled to suit that. Pass
 # `across_processes=False` outside training, where processes need not run in step.
 
 
@@ -73,30 +80,62 @@ class _SumOverProcesses(torch.autograd.Function):
         return _SumOverProcesses.apply(gradient)
 
 
+@dataclass(frozen=True)
+class BatchLayout:
+    """What the host knows of a batch. A model that is told it need ask neither its device nor the other processes.
+
+    Args:
+        studies: How many each process has.
+        length: The longest row of `labels` in any process.
+        views: This process's `view_mask`.
+    """
+
+    studies: Sequence[int]
+    length: int
+    views: Sequence[Sequence[bool]] | None = None
+
+    @classmethod
+    def of(cls, labels: Tensor, across_processes: bool) -> "BatchLayout":
+        """Ask the other processes, which makes this one wait for its device."""
+        world = _world_size(across_processes)
+        if world == 1:
+            return cls([labels.shape[0]], labels.shape[1])
+        shapes = [labels.shape if rank == distributed.get_rank() else (0, 0) for rank in range(world)]
+        studies, lengths = _SumOverProcesses.apply(sent(shapes, labels)).T.tolist()
+        return cls(studies, max(lengths))
+
+    def study_mean(self, losses: Tensor) -> Tensor:
+        """This process's part of the mean over the global batch's studies."""
+        return losses.sum() * len(self.studies) / sum(self.studies)
+
+    def gather(self, *tensors: Tensor) -> list[Tensor]:
+        """Every process's rows of each tensor in rank order, with gradients. It takes one collective each way."""
+        if len(self.studies) == 1:
+            return list(tensors)
+        flat = [tensor.flatten(1).float() for tensor in tensors]
+        parts = _SumOverProcesses.apply(self._placed(torch.cat(flat, dim=1))).split([row.shape[1] for row in flat], 1)
+        return [part.unflatten(1, own.shape[1:]).to(own.dtype) for part, own in zip(parts, tensors, strict=True)]
+
+    def gather_for_loss(self, rows: Tensor) -> Tensor:
+        """`gather` for a matrix from which every process computes the same loss, so that each has its gradient."""
+        if len(self.studies) == 1:
+            return rows
+        own = self._placed(rows)
+        return _SumOverProcesses.apply(own.detach()) + len(self.studies) * (own - own.detach())
+
+    def _placed(self, rows: Tensor) -> Tensor:
+        """With zeros for the other processes' rows."""
+        rank = distributed.get_rank()
+        return F.pad(rows, (0, 0, sum(self.studies[:rank]), sum(self.studies[rank + 1 :])))
+
+
 def global_mean(total: Tensor, count: Tensor | int, across_processes: bool) -> Tensor:
     """This process's part of `total / count`, with both summed over the global batch."""
-    count = torch.as_tensor(count, dtype=torch.float32, device=total.device)
+    count = count.float() if isinstance(count, Tensor) else total.new_full((), count, dtype=torch.float32)
     world = _world_size(across_processes)
     if world > 1:
         count = _SumOverProcesses.apply(count)
     return total * world / count.clamp(min=1)
-
-
-def gather_rows(tensor: Tensor, across_processes: bool) -> Tensor:
-    """Every process's rows in rank order, with gradients. Other axes are padded with zeros to the longest."""
-    world = _world_size(across_processes)
-    if world == 1:
-        return tensor
-    rank = distributed.get_rank()
-    shapes = torch.zeros(world, tensor.ndim, dtype=torch.long, device=tensor.device)
-    shapes[rank] = torch.tensor(tensor.shape)
-    distributed.all_reduce(shapes)
-
-    dtype = torch.float32 if tensor.is_floating_point() else torch.long
-    rows = tensor.new_zeros(int(shapes[:, 0].sum()), *shapes[:, 1:].amax(0).tolist(), dtype=dtype)
-    first = int(shapes[:rank, 0].sum())
-    rows[slice(first, first + len(tensor)), *map(slice, tensor.shape[1:])] = tensor
-    return _SumOverProcesses.apply(rows).to(tensor.dtype)
 
 
 # Multi-head attention with a key-value cache, for every Transformer block of every model.
@@ -264,7 +303,7 @@ class SinusoidalEmbeddings(nn.Module):
         words = self.words(token_ids)
         length, width = words.shape[1:]
         positions = start + torch.arange(length, device=words.device)
-        angles = positions[:, None] * 10_000 ** (-torch.arange(0, width, 2, device=words.device) / width)
+        angles = positions[:, None] * torch.pow(10_000, -torch.arange(0, width, 2, device=words.device) / width)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
         return words * width**0.5 + waves.to(words.dtype)
 

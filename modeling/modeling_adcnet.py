@@ -14,7 +14,9 @@ What the paper lacks is in `adcnet_claims`, and enters at two seams. A fitted he
 findings are read (`read_findings`), and the decoder can get tokens beside the image's (`decoder_memory`).
 """
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,16 +48,16 @@ from .claim_codes import check_steerable, describe_findings, rule_outs_of
 from .configuration_adcnet import ADCNetConfig
 from .layers import (
     Attention,
+    BatchLayout,
     Decoder,
     EncoderLayer,
     Tokens,
     VisionTower,
-    gather_rows,
-    global_mean,
     input_dtype,
     key_mask,
     masked_mean,
     masked_softmax,
+    sent,
 )
 from .modeling_radscribe import (
     ImageEncoding,
@@ -131,9 +133,10 @@ class ADCNetEncoder(nn.Module):
         context_ids: Tensor | None = None,
         claims: Tensor | None = None,
         operating_point: str | Tensor | None = None,
+        layout: BatchLayout | None = None,
     ) -> ADCNetEncoding:
         """The arguments are those of `ADCNetForConditionalGeneration.forward`."""
-        features, view_mask = self.view_features(pixel_values, region_features, view_mask)  # V_p, section 3.1.1
+        features, view_mask = self.view_features(pixel_values, region_features, view_mask, layout)  # V_p, 3.1.1
         regions = self.encode_regions(features, view_mask)  # E_v, Eq. 5
         indication = self.read_indication(context_ids, features)
         head = self.read_findings(features, view_mask, regions, indication, finding_labels)  # Eq. 6
@@ -163,7 +166,11 @@ class ADCNetEncoder(nn.Module):
         )
 
     def view_features(
-        self, pixel_values: Tensor | None, region_features: Tensor | None, view_mask: Tensor | None
+        self,
+        pixel_values: Tensor | None,
+        region_features: Tensor | None,
+        view_mask: Tensor | None,
+        layout: BatchLayout | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The tower's features (batch, views, regions, width), zero for absent views, and the mask of views."""
         if pixel_values is not None and pixel_values.ndim == 4:
@@ -176,15 +183,24 @@ class ADCNetEncoder(nn.Module):
         if torch.compiler.is_exporting() and not self.training:  # an exported graph cannot pick views by their mask
             if region_features is None:
                 views = self.tower(views.flatten(0, 1)).unflatten(0, views.shape[:2])
-            features = views.masked_fill(~view_mask[..., None, None], 0)
         else:
-            if view_mask.shape != views.shape[:2] or not view_mask.any(1).all():
+            rows = layout.views if layout and layout.views else view_mask.tolist()
+            if view_mask.shape != views.shape[:2] or not all(map(any, rows)):
                 raise ValueError(f"view_mask must have shape {tuple(views.shape[:2])}, and a view for every study")
-            present = self.tower(views[view_mask]) if region_features is None else views[view_mask]
-            features = present.new_zeros(*view_mask.shape, *present.shape[1:])
-            features[view_mask] = present
+            if region_features is None:
+                views = self.present_features(views, rows)
+        features = views.masked_fill(~view_mask[..., None, None], 0)
         first_reader = self.projection if self.config.decoder_sees_image else self.label_head
         return features.to(input_dtype(first_reader)), view_mask
+
+    def present_features(self, pixel_values: Tensor, view_mask: Sequence[Sequence[bool]]) -> Tensor:
+        """The tower never sees an absent view. The host picks the others, since a GPU would have to be waited for."""
+        images = pixel_values.flatten(0, 1)
+        places = [place for place, is_present in enumerate(itertools.chain(*view_mask)) if is_present]
+        chosen = sent(places, images, torch.long)
+        present = self.tower(images.index_select(0, chosen))
+        features = present.new_zeros(len(images), *present.shape[1:]).index_copy(0, chosen, present)
+        return features.unflatten(0, pixel_values.shape[:2])
 
     def encode_regions(self, features: Tensor, view_mask: Tensor) -> Tokens | None:
         """A Transformer encoder over the regions of all views. `None` if the decoder reads only claims."""
@@ -340,27 +356,34 @@ class RegionTokenAlignment(nn.Module):
         region_mask: Tensor,
         embedded_tokens: Tensor,
         labels: Tensor,
+        layout: BatchLayout | None = None,
     ) -> Tensor:
         """The contrastive loss over the global batch. `labels` are the reports' token ids, -100 where padded."""
+        layout = layout or BatchLayout.of(labels, self.training)
         # A study without a report gets one token, so that every softmax has a term. It is in no pair.
         token_mask = (labels >= 0) | (torch.arange(labels.shape[1], device=labels.device) == 0)
         tokens = embedded_tokens + self.text_attention(embedded_tokens, mask=key_mask(token_mask))[0]  # E_t, Eq. 5
         filtered_tokens = self.text_filter(tokens, token_mask)  # E_ts, Eq. 11, 12
 
         # Each process matches its images with every report. Ids are shifted so that all padding is 0.
-        reports = gather_rows((labels + 1).clamp(min=0), self.training)
+        padding = layout.length - labels.shape[1]
+        reports, mean_tokens, filtered_tokens = layout.gather(
+            F.pad((labels + 1).clamp(min=0), (0, padding)),
+            masked_mean(tokens, token_mask),
+            F.pad(filtered_tokens, (0, 0, 0, padding)),
+        )
         cosines = pair_cosines(
             masked_mean(regions, region_mask),
             filtered_regions,
             region_mask,
-            gather_rows(masked_mean(tokens, token_mask), self.training),
-            gather_rows(filtered_tokens, self.training),
+            mean_tokens,
+            filtered_tokens,
             (reports > 0) | (torch.arange(reports.shape[1], device=labels.device) == 0),
             self.config.image_mix,
             self.config.text_mix,
         )
         same_report = (reports[:, None] == reports[None]).all(-1)
-        cosines = gather_rows(cosines, self.training)
+        cosines = layout.gather_for_loss(cosines)
         return info_nce(cosines, same_report, self.config.contrastive_temperature, reports[:, 0] > 0)
 
 
@@ -456,6 +479,7 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         claims: Tensor | None = None,
         side_targets: Tensor | None = None,
         lateral_views: Tensor | None = None,
+        layout: BatchLayout | None = None,
         **text_inputs: None,
     ) -> RadscribeOutput:
         """Score a report, or with images alone give the finding probabilities.
@@ -475,22 +499,26 @@ class ADCNetForConditionalGeneration(RadscribeModel):
             claims: What the report in `labels` claims, in place of the head's claims. `findings` overrule it too.
             side_targets: For the region head, (batch, findings): 0 unknown, 1 left, 2 right, 3 both.
             lateral_views: For the region head, (batch, views): 1 lateral, 0 frontal, -1 unknown.
+            layout: The batch's sizes, from radscribe's training. It changes no result, and saves waiting for a GPU.
             text_inputs: As in the base class.
         """
         refuse_unsupported(cache, text_inputs)
         refuse_late_findings(findings, encoder_outputs)
+        if layout and isinstance(findings, Tensor):  # training's own, and a check of their values would wait for them
+            findings = FindingCodes(findings.float(), torch.zeros_like(findings, dtype=torch.long))
         encoding = encoder_outputs or self.encoder(
-            pixel_values, view_mask, findings, finding_labels, region_features, context_ids, claims
+            pixel_values, view_mask, findings, finding_labels, region_features, context_ids, claims, layout=layout
         )
         # Eq. 20 and 21: the decoder, which embeds its words by Eq. 1 to 4, and the text's loss (L_d).
         output = self.decode(
             encoding, decoder_input_ids, labels, cache, use_cache, output_attentions, output_hidden_states
         )
         if labels is not None and output.losses is not None:
+            layout = layout or BatchLayout.of(labels, self.training)
             if anomaly := self._anomaly_losses(encoding, finding_labels, side_targets, lateral_views):
-                output.losses["anomaly"] = global_mean(torch.stack(anomaly).sum(), len(labels), self.training)
+                output.losses["anomaly"] = layout.study_mean(torch.stack(anomaly))
             if self.alignment is not None:
-                output.losses["contrastive"] = self._contrastive_loss(self.alignment, encoding, labels)
+                output.losses["contrastive"] = self._contrastive_loss(self.alignment, encoding, labels, layout)
             output.loss = self.total_loss(output.losses)  # Eq. 22
         return output
 
@@ -507,11 +535,13 @@ class ADCNetForConditionalGeneration(RadscribeModel):
             losses.append(label_loss(encoding.finding_logits, finding_labels, self.config))
         return losses + region_head_losses(encoding.side_logits, side_targets, encoding.lateral_logits, lateral_views)
 
-    def _contrastive_loss(self, alignment: RegionTokenAlignment, encoding: ADCNetEncoding, labels: Tensor) -> Tensor:
+    def _contrastive_loss(
+        self, alignment: RegionTokenAlignment, encoding: ADCNetEncoding, labels: Tensor, layout: BatchLayout
+    ) -> Tensor:
         assert encoding.regions is not None and encoding.mask is not None  # FRFA needs a decoder that sees the image
         words = self.decoder.embeddings(labels.clamp(min=0))  # E, Eq. 1 to 4
         region_mask = encoding.mask[:, : encoding.regions.shape[1]]
-        return alignment(encoding.regions, encoding.filtered_regions, region_mask, words, labels)
+        return alignment(encoding.regions, encoding.filtered_regions, region_mask, words, labels, layout)
 
     def total_loss(self, losses: dict[str, Tensor]) -> Tensor:
         return self.loss_weights(losses)

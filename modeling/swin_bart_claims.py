@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from .claim_codes import NOT_CLAIMED, NamedFacets, facet_codes, facet_threshold
 from .configuration_swin_bart import SwinBartConfig
-from .layers import pool_grid
+from .layers import pool_grid, sent
 
 
 class FacetHead(nn.Module):
@@ -51,10 +51,10 @@ class FacetHead(nn.Module):
             known = torch.tensor(facet_codes(known, config, len(logits)), device=logits.device)
         for (facet, probabilities), given in zip(self.probabilities(logits).items(), known.unbind(1), strict=True):
             chance, best = probabilities.max(-1)
-            is_named = torch.tensor([value != NOT_CLAIMED for value in config.facets[facet]], device=best.device)
+            is_named = sent([value != NOT_CLAIMED for value in config.facets[facet]], best, torch.bool)
             is_sure = (chance >= facet_threshold(facet, config)) & is_named[best]
             for other, values in config.facet_needs.get(facet, {}).items():
-                suits = torch.tensor([value in values for value in (None, *config.facets[other])], device=best.device)
+                suits = sent([value in values for value in (None, *config.facets[other])], is_sure)
                 is_sure = is_sure & suits[claims[other]]
             claims[facet] = torch.where(given > 0, given, (best + 1) * is_sure)
         return torch.stack(list(claims.values()), dim=1)
@@ -62,4 +62,4 @@ class FacetHead(nn.Module):
     def tokens(self, claims: Tensor) -> Tensor:
         """One for each facet, also if it is not claimed."""
         starts = list(itertools.accumulate((size + 1 for size in self.sizes[:-1]), initial=0))
-        return self.norm(self.embeddings(claims + claims.new_tensor(starts)))
+        return self.norm(self.embeddings(claims + sent(starts, claims)))

@@ -6,14 +6,16 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from helpers import ROOT
+from host_waits import counting
 from safetensors.torch import save_file
 
 from radscribe.cli import main
 from radscribe.processing import ImageError
-from radscribe.training import checkpoints, monitoring
+from radscribe.training import checkpoints, monitoring, stepping
 from radscribe.training.batches import Batcher
 from radscribe.training.stepping import Stepper
 
@@ -62,6 +64,26 @@ def keep_first_gradients(file):
     return take_and_keep
 
 
+def count_third_step(file):
+    """From asking for its batch to its end. Data parallelism settles its buckets in the second. No image is read."""
+    batches, load = Stepper.batches, stepping.load_batches
+
+    def loaded_beforehand(*arguments):
+        yield from list(load(*arguments))
+
+    def counted(self, step, stop):
+        each = batches(self, step, stop)
+        if step == 0:
+            yield from (next(each), next(each))
+            with counting() as seen:
+                yield next(each)
+            if RANK == 0:
+                file.write_text(json.dumps(seen))
+        yield from each
+
+    Stepper.batches, stepping.load_batches = counted, loaded_beforehand
+
+
 def strike(fault):
     """In the second epoch, and in one process only."""
 
@@ -93,6 +115,7 @@ if __name__ == "__main__":
     monitoring.plot_curves = lambda curves, file: None
     if mode.endswith(".safetensors"):
         Stepper.take = keep_first_gradients(mode)
+        count_third_step(Path(mode).with_suffix(".json"))
     if mode != "faults":
         sys.exit(main(["train", *arguments]))
     sound, *arguments, folder = arguments

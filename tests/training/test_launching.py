@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from helpers import ROOT, train_tiny
 
+from radscribe.inference import precision
 from radscribe.training import processes
 from radscribe.training.recipe import TrainingSection
 from radscribe.training.stepping import Stepper
@@ -25,8 +27,17 @@ STAND_INS = {
 )
 def test_auto_leaves_the_precision_to_a_launcher_that_names_one(recipe, launcher, expected, monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
-    monkeypatch.setattr(processes, "choose_precision", lambda name: "the hardware's" if name == "auto" else name)
+    monkeypatch.setattr(processes, "choose_precision", lambda name, _: "the hardware's" if name == "auto" else name)
     assert processes.precision_of(TrainingSection(mixed_precision=recipe)) == expected
+
+
+def test_a_launch_on_the_cpu_does_not_take_its_precision_from_the_gpu(monkeypatch):
+    monkeypatch.setattr(processes, "default_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: device.type == "cuda")
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    for uses_cpu, expected in (("False", "bf16"), ("True", "no")):
+        monkeypatch.setenv("ACCELERATE_USE_CPU", uses_cpu)
+        assert processes.precision_of(TrainingSection(mixed_precision="auto")) == expected
 
 
 def test_the_process_group_is_closed_only_after_an_end_that_all_reach(drawn_data, tmp_path, monkeypatch):

@@ -38,6 +38,11 @@ def test_two_processes_equal_one(kind, drawn_data, tmp_path, monkeypatch):
     launch(config, tmp_path / "two.safetensors", *arguments, tmp_path / "two", machines=machines)
 
     assert json.loads((tmp_path / "two/training.json").read_text())["world_size"] == 2
+    waits, collectives = json.loads((tmp_path / "two.json").read_text())
+    assert len(waits) == 2, waits
+    # The batch's sizes and the losses. Each pass counts its tokens, and ADCNet's contrast takes three.
+    ours = [line for line in collectives if "accelerator.backward" not in line]  # those are for the gradients
+    assert len(ours) == 2 + (1 + 3 if kind == "adcnet" else 2), collectives
     gradients = [load_file(tmp_path / f"{name}.safetensors") for name in ("one", "two")]
     assert len(gradients[0]) > 50
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)

@@ -39,8 +39,8 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return getattr(torch, name)
 
 
-def choose_precision(setting: str) -> str:
+def choose_precision(setting: str, device: torch.device | None = None) -> str:
     """Accelerate's name for a setting. `auto` is bfloat16 where the hardware has it."""
     if setting != "auto":
         return setting
-    return "bf16" if has_bfloat16(default_device()) else "no"
+    return "bf16" if has_bfloat16(device or default_device()) else "no"

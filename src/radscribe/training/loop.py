@@ -111,9 +111,7 @@ class Run:
         if stepper.model.encoder.tower.is_trainable:
             stepper.model.familiarity = None  # it is measured again for each best model
         with closing(stepper.batches(progress.step, self.stop)) as batches:
-            while True:
-                with together():
-                    parts = next(batches)
+            for parts in batches:
                 losses = stepper.take(progress.step, parts)
                 self.monitor.step(progress.step, stepper.per_epoch, losses, stepper.rate(progress.step))
                 progress.loss_sums = {name: progress.loss_sums.get(name, 0) + loss for name, loss in losses.items()}

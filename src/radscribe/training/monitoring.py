@@ -198,8 +198,8 @@ class LossWatch:
 
     def note(self, loss: float, labels: Sequence[Tensor]) -> None:
         self.losses.append(loss)
-        for part in labels:
-            self.tokens.update(part[part >= 0].tolist())
+        for ids in (part.numpy() for part in labels):
+            self.tokens.update(ids[ids >= 0].tolist())
         if len(self.losses) < 2 * _WINDOW:
             return
         before, now = fmean(self.losses[:_WINDOW]), fmean(self.losses[_WINDOW:])

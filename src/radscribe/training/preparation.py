@@ -27,7 +27,7 @@ from radscribe.runtime.optimizing import optimize
 
 from .adaptation import adapt, add_lora
 from .add_ons import AddOn, SideParameter, Stage
-from .assembly import assemble
+from .assembly import assemble, freeze_lower_layers
 from .batches import Batcher
 from .checkpoints import Checkpoint
 from .fingerprints import data_fingerprint, is_first_releases_data
@@ -153,6 +153,7 @@ def _model_to_train(
     model.to(device)
     model.encoder.tower.freeze_idle(torch.ones(1, 3, side, side, device=device))
     if not parts.lora:
+        freeze_lower_layers(model.encoder.tower, parts.unfrozen_layers)
         optimize(model)
     return model, processor
 

@@ -11,12 +11,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
-from accelerate.state import AcceleratorState
-from accelerate.utils import gather_object
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import gather_object, parse_flag_from_env, reduce
 
-from radscribe.inference.precision import choose_precision
+from radscribe.inference.precision import choose_precision, default_device
+from radscribe.modeling.layers import sent
 
 from .recipe import TrainingSection
 
@@ -48,7 +50,8 @@ def precision_of(settings: TrainingSection) -> str | None:
     """`auto` gives way to the launcher's half precision. The launcher also says "no" when it was told nothing."""
     if settings.mixed_precision == "auto" and os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
         return None
-    return settings.mixed_precision and choose_precision(settings.mixed_precision)
+    device = torch.device("cpu") if parse_flag_from_env("ACCELERATE_USE_CPU") else default_device()
+    return settings.mixed_precision and choose_precision(settings.mixed_precision, device)
 
 
 def leave_together() -> None:
@@ -67,8 +70,12 @@ class _Outcome(NamedTuple):
 
 
 @contextmanager
-def together() -> Iterator[None]:
-    """Every process enters this, and all leave with the error of any one. Nothing inside may wait for the others."""
+def together(counts: np.ndarray | None = None) -> Iterator[None]:
+    """Every process enters this, and all leave with the error of any one. Nothing inside may wait for the others.
+
+    Args:
+        counts: Integers that each process may set inside. It leaves with their sums over the processes.
+    """
     failure, has_stopped = None, False
     try:
         yield
@@ -76,6 +83,11 @@ def together() -> Iterator[None]:
         has_stopped = True
     except (OSError, ValueError) as error:
         failure = error
+    counts = np.zeros(0, int) if counts is None else counts
+    troubled, *sums = _summed([failure is not None or has_stopped, *counts.flatten().tolist()])
+    counts.flat[:] = sums
+    if not troubled:
+        return
     outcomes = gather_object([_Outcome(None if failure is None else str(failure), has_stopped)])
     if failure is not None:
         raise failure
@@ -84,6 +96,13 @@ def together() -> Iterator[None]:
             raise OSError(f"process {rank}: {outcome.error}")
     if any(outcome.has_stopped for outcome in outcomes):
         raise StoppedError
+
+
+def _summed(numbers: list[int]) -> list[int]:
+    state = PartialState()
+    if state.num_processes == 1:
+        return numbers
+    return reduce(sent(numbers, torch.empty(0, dtype=torch.long, device=state.device)), "sum").tolist()
 
 
 class StopSignal:

@@ -89,7 +89,7 @@ def train(
     elif settings:
         raise TypeError(f"a Recipe is complete, and takes no {min(settings)}")
     folder, cache = RunFolder(user_path(output_dir), recipe), user_path(cache_dir) if cache_dir else None
-    job = _Job(folder, data_dir, cache, resume, overwrite, hub, [*_add_ons_of(recipe), *add_ons])
+    job = _Job(folder, data_dir, cache, resume, overwrite, hub, [*_add_ons_of(recipe, cache), *add_ons])
     if recipe.model.lora:
         _check_adapter(job)
     require_trackers(recipe.training.trackers)
@@ -103,12 +103,12 @@ def train(
         return _run(job, accelerator)
 
 
-def _add_ons_of(recipe: Recipe) -> list[AddOn]:
+def _add_ons_of(recipe: Recipe, cache_dir: Path | None) -> list[AddOn]:
     add_ons: list[AddOn] = []
     if recipe.model.mapped_donor:
         add_ons.append(MappedTransplant(recipe.model.mapped_donor))
     if recipe.training.fit_label_head:
-        add_ons.append(LabelHeadFit(recipe))
+        add_ons.append(LabelHeadFit(recipe, cache_dir))
     if recipe.self_critical.extra_epochs:
         add_ons.append(SelfCriticalTraining(recipe.self_critical, recipe.training.learning_rate))
     return add_ons

@@ -1,10 +1,12 @@
 """The optimiser, its schedule and one step. A model returns its own named losses, so any model will do."""
 
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
@@ -13,10 +15,11 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from radscribe.modeling import RadscribeModel
+from radscribe.modeling.layers import BatchLayout
 
 from .add_ons import SideParameter, Stage
 from .batches import Batch, Batcher, epoch_batches, load_batches, mixed_seed
-from .processes import StopSignal
+from .processes import StopSignal, together
 from .recipe import TrainingSection
 
 
@@ -25,6 +28,8 @@ def build_optimizer(
 ) -> torch.optim.Optimizer:
     """The tower and the rest of the encoder have their own rates. Biases, norms and loss weights get no decay."""
     rates = dict.fromkeys(model.encoder.parameters(), settings.encoder_learning_rate)
+    if settings.head_learning_rate and hasattr(model.encoder, "label_head"):
+        rates |= dict.fromkeys(model.encoder.label_head.parameters(), settings.head_learning_rate)
     rates |= dict.fromkeys(model.encoder.tower.parameters(), settings.tower_learning_rate)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {(settings.learning_rate, settings.weight_decay): []}
     for parameter in (*model.parameters(), *others):
@@ -72,6 +77,16 @@ def freeze_batch_norm(module: nn.Module) -> None:
         norm.eval()
 
 
+class Part(Batch):
+    """What one process takes through the model at once, on the host, with the sizes that all have agreed on."""
+
+    def __init__(self, batch: Batch, sizes: np.ndarray) -> None:
+        super().__init__(batch)
+        studies, lengths, self.tokens = sizes[0].tolist(), sizes[1], int(sizes[2].sum())
+        views = batch["view_mask"].numpy().tolist() if "view_mask" in batch else None
+        self.layout = BatchLayout(studies, int(lengths.max()), views)
+
+
 class Stepper:
     """What a step does depends on its number alone: its batch, its learning rate and its random draws.
 
@@ -104,6 +119,7 @@ class Stepper:
             raise ValueError(f"a batch of {size} studies cannot fill {shares} shares (processes x accumulation_steps)")
 
         self.model = self._ready(model)
+        self.takes_layout = "layout" in inspect.signature(model.forward).parameters
         self.side_parameters = dict(side_parameters or {})
         optimizer = build_optimizer(model, self.settings, (side.parameter for side in self.side_parameters.values()))
         self.rates = [group["lr"] for group in optimizer.param_groups]
@@ -136,8 +152,11 @@ class Stepper:
         stage, stage_step = self._stage(step)
         return self.rates[0] * stage.rate_factor(stage_step, self.per_epoch)
 
-    def batches(self, step: int, stop: StopSignal) -> Generator[list[Batch], None, None]:
-        """This process's part of each global batch from `step` to the end of its epoch, cut up for accumulation."""
+    def batches(self, step: int, stop: StopSignal) -> Generator[list[Part], None, None]:
+        """This process's part of each global batch from `step` to the end of its epoch, cut up for accumulation.
+
+        One collective for each tells all processes of its sizes, and of a fault or a signal in any of them.
+        """
         epoch, position = divmod(step, self.per_epoch)
         settings, rank, world = self.settings, self.accelerator.process_index, self.accelerator.num_processes
         seed, parts = mixed_seed(settings.seed, epoch), settings.accumulation_steps
@@ -149,11 +168,16 @@ class Stepper:
         loaded = load_batches(self.data, shares, settings.num_workers, stop, epoch, self.accelerator.device)
         with closing(loaded):
             for _ in left:
-                yield [next(loaded) for _ in range(parts)]
+                sizes = np.zeros((parts, 3, world), int)  # the studies, the longest text and the tokens
+                with together(sizes):
+                    batches = [next(loaded) for _ in range(parts)]
+                    for batch, own in zip(batches, sizes, strict=True):
+                        own[:, rank] = *batch["labels"].shape, (batch["labels"].numpy() >= 0).sum()
+                yield list(map(Part, batches, sizes))
 
-    def take(self, step: int, parts: Sequence[Batch]) -> dict[str, float]:
+    def take(self, step: int, parts: Sequence[Part]) -> dict[str, float]:
         """Returns the global batch's losses. If one is not finite in any process, all raise and no weight changes."""
-        accelerator, is_cuda = self.accelerator, self.accelerator.device.type == "cuda"
+        accelerator = self.accelerator
         torch.manual_seed(mixed_seed(self.settings.seed, step, accelerator.process_index, 1))
         self.wrapped.train()
         if self.settings.batch_norm == "frozen":
@@ -164,10 +188,15 @@ class Stepper:
             self.optimizer.state.clear()  # its running means are of another loss
 
         totals: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=accelerator.device))
-        for part, (by_tokens, by_studies) in zip(parts, self._shares(parts), strict=True):
+        tokens, studies = sum(part.tokens for part in parts), sum(sum(part.layout.studies) for part in parts)
+        for part in parts:
+            by_tokens, by_studies = (
+                part.tokens / tokens if tokens else 1 / len(parts),
+                sum(part.layout.studies) / studies,
+            )
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.wrapped):
                 with accelerator.autocast():
-                    losses = stage.losses(self.wrapped, send_to_device(part, accelerator.device, non_blocking=is_cuda))
+                    losses = stage.losses(self.wrapped, self._on_device(part))
                 losses = {name: loss * (by_tokens if name == "text" else by_studies) for name, loss in losses.items()}
                 scaled = {name: loss * len(parts) for name, loss in losses.items()}
                 accelerator.backward(stage.total(scaled) / len(parts))
@@ -193,10 +222,7 @@ class Stepper:
             side.after_step()
         return dict(zip(totals, values, strict=True))
 
-    def _shares(self, parts: Sequence[Batch]) -> list[list[float]]:
-        """Each part's share of the global batch's tokens, and of its studies."""
-        if len(parts) == 1:
-            return [[1.0, 1.0]]
-        here = [[int((part["labels"] >= 0).sum()), len(part["labels"])] for part in parts]
-        counts = self.accelerator.reduce(torch.tensor(here, device=self.accelerator.device).float(), "sum")
-        return (counts / counts.sum(0).clamp(min=1)).tolist()
+    def _on_device(self, part: Part) -> Batch:
+        device = self.accelerator.device
+        batch = send_to_device(dict(part), device, non_blocking=device.type == "cuda")
+        return batch | {"layout": part.layout} if self.takes_layout else batch
