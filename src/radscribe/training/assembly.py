@@ -1,5 +1,6 @@
 """From a plan and the training studies to a new model and its processor, ready for the first step."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from torch import nn
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from radscribe.dataset_scripts.study import Study
-from radscribe.inference.pretrained import fetch_model
+from radscribe.inference.pretrained import fetch_config, fetch_model, plain_layers
 from radscribe.modeling import RadscribeModel
 from radscribe.modeling.adcnet_claims import label_targets
 from radscribe.modeling.layers import VisionTower
@@ -44,6 +45,8 @@ from .transplant import (
 
 _LAYER_NUMBER = re.compile(r"\b(?:layers?|stages)\.(\d+)\.")
 
+logger = logging.getLogger(__name__)
+
 
 class TrainingTexts(NamedTuple):
     """All that the model will read or write. Only `shared`, which lacks the rare words, may give it a vocabulary."""
@@ -67,7 +70,7 @@ def training_texts(plan: Plan, studies: Sequence[Study]) -> TrainingTexts:
 def assemble(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, RadscribeProcessor]:
     """A new model, from random weights and the pretrained parts that the recipe names."""
     parts, text = plan.recipe.model, plan.recipe.text
-    tower = fetch_model(parts.tower, layers=parts.tower_layers) if parts.tower else None
+    tower = _fetch_tower(parts.tower, parts) if parts.tower else None
     bart = fetch_model(parts.decoder) if parts.decoder else None
     donor = fetch_model(parts.embeddings) if parts.embeddings else bart
 
@@ -82,6 +85,7 @@ def assemble(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, Rads
     model = build_model(plan.recipe, settings, tokenizer, studies)
     if tower:
         model.encoder.tower.backbone.load_state_dict(tower.state_dict())
+        _check_image_size(model.encoder.tower, plan.recipe)
     if bart:
         load_bart_decoder(model, bart)
     if bart and parts.mapped_donor:
@@ -93,6 +97,40 @@ def assemble(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, Rads
     elif donor:
         transplant_embeddings(model, donor, added)
     return model, build_processor(plan, tokenizer, texts)
+
+
+def _fetch_tower(name: str, parts: ModelSection) -> PreTrainedModel:
+    """A recipe's layers were chosen for its own tower. One error names all that this one lacks."""
+    depth, features = plain_layers(fetch_config(name)), parts.config.get("feature_layers") or []
+    misfits = {}
+    if (parts.tower_layers or 0) > depth:
+        misfits["tower_layers"] = parts.tower_layers
+    if max(features, default=0) > min(depth, parts.tower_layers or depth):
+        misfits["feature_layers"] = features
+    if misfits:
+        kept = f", of which tower_layers keeps {parts.tower_layers}" if 0 < (parts.tower_layers or 0) < depth else ""
+        cause = f"has {depth} layers{kept}" if depth else "is not a plain Transformer of the transformers library"
+        given = " and ".join(f"{key} {value}" for key, value in misfits.items())
+        options = " ".join(f"--{key} null" for key in misfits)
+        raise ValueError(f"{given} cannot apply, since {name} {cause}; {options} takes its last output")
+    return fetch_model(name, layers=parts.tower_layers)
+
+
+@torch.no_grad()
+def _check_image_size(tower: VisionTower, recipe: Recipe) -> None:
+    name, side, was_training = recipe.model.tower, recipe.images.crop_size, tower.training
+    try:
+        features = tower.eval().feature_map(torch.zeros(1, 3, side, side))
+    except (AssertionError, RuntimeError, ValueError) as error:  # each library refuses a size in its own way
+        raise ValueError(f"images.crop_size {side} does not fit {name}: {str(error).splitlines()[0]}") from error
+    tower.train(was_training)
+    if (regions := math.isqrt(features.numel() // tower.width)) < tower.grid:
+        logger.warning(
+            "region_grid is %d, and %s gives only %d regions a side, which are stretched to it",
+            tower.grid,
+            name,
+            regions,
+        )
 
 
 def _new_tokenizer(settings: TextSection, texts: Sequence[str]) -> PreTrainedTokenizerBase:

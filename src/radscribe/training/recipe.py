@@ -43,6 +43,7 @@ FROM_THE_BASE = (
     "model.config.vision_config",
 )
 _FOR_FINDINGS = ("data.use_labeller", "data.use_coding", "data.labels", "training.false_alarms", "training.miss_rate")
+_FOR_A_LEARNING_TOWER = ("model.unfrozen_layers", "training.tower_learning_rate", "training.batch_norm")
 _LORA_RANK = 8
 
 
@@ -302,6 +303,8 @@ class Recipe(Section):
             raise ValueError(f"training.fit_label_head needs model.config.{probe}")
         if training.calibrate and not (model.may_have("claims") or model.capabilities.findings):
             raise ValueError("training.calibrate needs a model with heads")
+        if training.head_learning_rate and not model.capabilities.findings:
+            raise ValueError(f"training.head_learning_rate is for a head that reads findings, which {model.type} lacks")
         if "balanced" not in training.false_alarms:
             raise ValueError("training.false_alarms must have a share for balanced")
         return self
@@ -311,8 +314,13 @@ class Recipe(Section):
         training, stage = self.training, self.self_critical
         if training.cache_features and (not self.model.freeze_tower or self.augmentation != AugmentationSection()):
             raise ValueError("training.cache_features needs model.freeze_tower and no augmentation")
-        if (training.fit_label_head or stage.neighbours) and not training.cache_features:
-            raise ValueError("training.fit_label_head and self_critical.neighbours need training.cache_features")
+        if training.fit_label_head and not (training.cache_features or training.head_learning_rate):
+            raise ValueError(
+                "training.fit_label_head needs training.cache_features, or a head_learning_rate at which the head "
+                "learns on from the images"
+            )
+        if stage.neighbours and not training.cache_features:
+            raise ValueError("self_critical.neighbours needs training.cache_features")
         if stage.pooled_references and not training.cache_features:
             raise ValueError("self_critical.pooled_references needs training.cache_features")
         if stage.extra_epochs and training.patience:
@@ -331,8 +339,9 @@ class Recipe(Section):
             idle["model.transplant"] = "no embeddings are named"
         if model.lora:
             idle |= dict.fromkeys(("text.min_count", "text.domain_tokens"), "an adapter learns no new words")
+            idle["model.unfrozen_layers"] = "an adapter changes none of the tower's own weights"
         if model.freeze_tower:
-            idle |= dict.fromkeys(("training.tower_learning_rate", "training.batch_norm"), "the tower is frozen")
+            idle |= dict.fromkeys(_FOR_A_LEARNING_TOWER, "the tower is frozen")
         if not model.capabilities.findings:
             idle |= dict.fromkeys(_FOR_FINDINGS, f"{model.type} has no findings")
         if not model.may_have("use_context"):

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -20,6 +21,7 @@ from radscribe.hub.cards import card_names
 from radscribe.hub.privacy import without_local_paths
 from radscribe.inference.loading import has_frozen_tower, load_model, stored_recipe
 from radscribe.inference.pipelines import load_vocabulary
+from radscribe.inference.pretrained import TowerImages, fetch_image_settings
 from radscribe.registration import FAMILIES
 
 from .recipe import FROM_THE_BASE, GenerationSection, ImageSection, Recipe, Section
@@ -35,6 +37,8 @@ _SECTIONS = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 _FIELDS = {f"{name}.{key}": field for name, section in _SECTIONS.items() for key, field in section.model_fields.items()}
+
+logger = logging.getLogger(__name__)
 
 
 class _Loader(yaml.SafeLoader):
@@ -61,6 +65,8 @@ def load_recipe(name_or_path: str | None, overrides: Mapping[str, str] | None = 
     start_from = _entry(changes, "model.start_from")
     if name_or_path is not None:
         entries = _read(name_or_path, Path(), ())
+        if _entry(changes, "model.tower") not in (None, _entry(entries, "model.tower")) and not start_from:
+            _follow_tower(entries, changes, _read(name_or_path, Path(), (), only_users=True))
     elif start_from:
         name_or_path, entries = str(start_from), _fine_tuning_entries(str(start_from), changes)
     else:
@@ -114,7 +120,8 @@ def parse_yaml(text: str, place: str) -> Any:
         raise ValueError(f"{place}: not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _read(name_or_path: str, base: Path, children: tuple[Path, ...]) -> Entries:
+def _read(name_or_path: str, base: Path, children: tuple[Path, ...], only_users: bool = False) -> Entries:
+    """With `only_users`, nothing comes from a recipe that ships, or from one that a run wrote with every section."""
     path = RECIPES.get(name_or_path) or base / user_path(name_or_path)
     if not path.is_file():
         raise FileNotFoundError(f"{name_or_path}: no such recipe or file; the recipes are {', '.join(RECIPES)}")
@@ -123,8 +130,34 @@ def _read(name_or_path: str, base: Path, children: tuple[Path, ...]) -> Entries:
     entries = read_yaml(path)
     if path.name == RECIPE_FILE and (path.parent / LOCAL_RECIPE).is_file():
         entries = _with_local_paths(entries, read_yaml(path.parent / LOCAL_RECIPE))
-    parent = entries.pop("extends", None)
-    return entries if parent is None else _merge(_read(str(parent), path.parent, (*children, path.resolve())), entries)
+    if only_users and (name_or_path in RECIPES or entries.keys() >= Recipe.model_fields.keys()):
+        return {}
+    if (parent := entries.pop("extends", None)) is None:
+        return entries
+    return _merge(_read(str(parent), path.parent, (*children, path.resolve()), only_users), entries)
+
+
+def _follow_tower(entries: Entries, changes: Entries, users: Entries) -> None:
+    """Give `entries` the image size and normalisation of the tower in `changes`, except what the user has set."""
+    tower, given = str(_entry(changes, "model.tower")), _merge(users, changes)
+    wanted = [key for key in TowerImages._fields if _entry(given, f"images.{key}") is None]
+    if not wanted or not isinstance(images := entries.setdefault("images", {}), dict):
+        return
+    try:
+        own = fetch_image_settings(tower)
+    except (OSError, ValueError):
+        logger.warning("%s has no image processor that loads, so the recipe's own %s hold", tower, ", ".join(wanted))
+        return
+
+    # A recipe that squashes wants the whole image. A size that the user gives moves the other one with it.
+    is_squashed = _entry(_merge(entries, changes), "images.resize_mode") == "squash"
+    margin = 1.0 if is_squashed else own.resize_to / own.crop_size
+    resize_to, crop_size = _entry(given, "images.resize_to"), _entry(given, "images.crop_size")
+    if not isinstance(crop_size, int):
+        crop_size = round(resize_to / margin) if isinstance(resize_to, int) else own.crop_size
+    settings = own._replace(resize_to=round(crop_size * margin), crop_size=crop_size)._asdict()
+    images |= {key: settings[key] for key in wanted}
+    logger.info("from the processor of %s: %s", tower, ", ".join(f"{key} {images[key]}" for key in wanted))
 
 
 def _with_local_paths(published: Any, local: Any) -> Any:
@@ -191,6 +224,10 @@ def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
             if key in GenerationSection.model_fields
         },
     }
+    if (rates := inherited("training", "tower_learning_rate", "head_learning_rate")).get("head_learning_rate"):
+        # The common rate would undo what such a tower and head have learned.
+        entries["model"] |= inherited("model", "unfrozen_layers")
+        entries["training"] |= {} if fits_head else {key: rate / 2 for key, rate in rates.items() if rate}
     if is_plain:
         entries["data"] |= inherited("data", "finding_edits")
     elif config.capabilities.facets and config.detail == "verified":

@@ -94,6 +94,9 @@ class HeadFit(ABC):
     def calibrate_on_validation(self, logits: Tensor, settings: TrainingSection) -> None:
         """`calibrate` for a head that is still learning. The data is the validation split."""
 
+    def release(self) -> None:  # noqa: B027
+        """In place of `freeze`: make the fitted head a good start for the loop's own losses. No probability changes."""
+
     def check_labels(self, name: str) -> None:  # noqa: B027
         """Tell the user what the data set with this name has no labels for."""
 

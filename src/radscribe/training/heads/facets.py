@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,17 @@ from radscribe.training.recipe import TrainingSection
 from radscribe.training.targets.labels import facet_row
 
 from .calibration import ErrorLimits, HeadFit, fit_weights
-from .probe import Ridge, folds_of, pooled_features, sample_studies, unit_spread
+from .probe import (
+    Ridge,
+    folds_of,
+    has_features,
+    linear_scores,
+    pooled_rows,
+    shuffled_studies,
+    source_numbers,
+    source_weights,
+    unit_spread,
+)
 
 _PENALTIES = (0.3, 1.0, 3.0)
 _LEAST_CAPTIONS = 5
@@ -52,20 +63,19 @@ class FacetFit(HeadFit):
     @torch.no_grad()
     def fit(self, limits: ErrorLimits, is_new: bool) -> None:
         config, head = self.config, self.model.encoder.facet_head
-        studies, rows = [], []
-        for study in (self.data.studies[index] for index in sample_studies(self.data)):
-            if (row := pooled_features(self.data, study.images, config.facet_grid)) is not None:
-                studies.append(study)
-                rows.append(row)
-        inputs, targets = torch.stack(rows), self._targets(studies)
+        shuffled = (self.data.studies[index] for index in shuffled_studies(self.data))
+        studies = [study for study in shuffled if any(has_features(self.data, study.images))]
+        inputs = pooled_rows(self.data, [study.images for study in studies], config.facet_grid, self.model.device)
+        targets = self._targets(studies)
 
         # The layer becomes what the head knows so far, calibrated.
         scales = [config.facet_scales.get(facet, 1.0) for facet, values in config.facets.items() for _ in values]
         kept = torch.zeros(len(scales)) if is_new else torch.tensor(scales)
         weight, bias = kept[:, None] * head.probe.weight.float().cpu(), kept * head.probe.bias.float().cpu()
-        old_logits = head.by_facet(inputs @ weight.T + bias)
+        old_logits = head.by_facet(linear_scores(inputs, len(studies), weight, bias))
 
-        ridge = Ridge(inputs, unit_spread(inputs, config.facet_grid**2), folds_of(studies))
+        spread = partial(unit_spread, regions=config.facet_grid**2)
+        ridge = Ridge(inputs, folds_of(studies), spread, source_weights(source_numbers(studies)))
         for facet, rows_of_weight, rows_of_bias in zip(
             config.facets, weight.split(head.sizes), bias.split(head.sizes), strict=True
         ):

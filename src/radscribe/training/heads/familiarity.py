@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from radscribe.dataset_scripts.study import Study
 from radscribe.hub.privacy import defined_terms
 from radscribe.inference.loading import model_file
 from radscribe.modeling import RadscribeModel
@@ -83,15 +84,23 @@ def fit_familiarity(
     return Familiarity(tensors, tags)
 
 
-def _sample(data: Batcher, count: int, workers: int, run_tower: Callable[[Iterable[Tensor]], Tensor]) -> _Sample:
-    processor = data.processor.image_processor
+def sampled_paths(training: Sequence[Study], validation: Sequence[Study]) -> list[str]:
+    """The only files whose features `fit_familiarity` looks up."""
+    return [image.path for image in (*_chosen(training, _IMAGES["train"]), *_chosen(validation, _IMAGES["validation"]))]
+
+
+def _chosen(studies: Sequence[Study], count: int) -> list[TrainingImage]:
     candidates = [
         TrainingImage(path, study, kind)
-        for study in data.studies
+        for study in studies
         for path, kind in zip(study.images, lateral_row(study), strict=True)
-        if data.features is None or path in data.features
     ]
-    chosen = random.Random(0).sample(candidates, min(count, len(candidates)))
+    return random.Random(0).sample(candidates, min(count, len(candidates)))
+
+
+def _sample(data: Batcher, count: int, workers: int, run_tower: Callable[[Iterable[Tensor]], Tensor]) -> _Sample:
+    processor = data.processor.image_processor
+    chosen = [image for image in _chosen(data.studies, count) if data.features is None or image.path in data.features]
 
     def read(batch: Sequence[TrainingImage]) -> list[tuple[TrainingImage, Tensor, Mapping[str, str]]]:
         readable: list[tuple[TrainingImage, Tensor, Mapping[str, str]]] = []

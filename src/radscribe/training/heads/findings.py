@@ -1,6 +1,7 @@
 """Fitting and calibrating the head that reads a study's findings."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,14 +15,27 @@ from radscribe.modeling.adcnet_claims import calibrated, label_targets
 from radscribe.training.recipe import TrainingSection
 
 from .calibration import ErrorLimits, HeadFit, fit_weights
-from .probe import Probe, Ridge, folds_of, pooled_features, sample_studies, unit_spread
-from .regions import fit_regions, source_numbers, stacked_views
+from .probe import (
+    Probe,
+    Ridge,
+    Rows,
+    folds_of,
+    has_features,
+    linear_scores,
+    pooled_rows,
+    shuffled_studies,
+    source_numbers,
+    source_weights,
+    unit_spread,
+)
+from .regions import CachedViews, fit_regions
 from .thresholds import HeldOut, choose_rule_outs, choose_thresholds
 
 CROSS_VALIDATION, VALIDATION = "cross-validation within train", "the validation split"
 
 _PENALTIES = (2.0, 6.0, 18.0, 54.0)
 _SCALE_PULL, _OFFSET_PULL = 2.0, 0.25
+_VIEW_GAIN = 8.0  # from a regression's -1 and 1 to the logits of near certainty
 _LEAST_SCALE = 0.01  # calibration keeps the order of a head's scores
 
 logger = logging.getLogger(__name__)
@@ -50,8 +64,8 @@ class _Samples:
 
     layer: nn.Linear
     studies: list[int]
-    inputs: Tensor
-    spread: Tensor
+    inputs: Rows
+    spread: Callable[[Tensor], Tensor]
     logits: Tensor
     prior: _Prior
 
@@ -64,6 +78,17 @@ class FindingFit(HeadFit):
 
     def freeze(self) -> None:
         self.model.encoder.label_head.requires_grad_(False)
+
+    @torch.no_grad()
+    def release(self) -> None:
+        """The loop's balanced loss expects logits for which every finding is as likely as not."""
+        head, calibration = self.model.encoder.label_head, _uncalibrated(self.config, is_balanced=True)
+        layer = head.probe if self.config.region_scorers else head
+        layer.bias.sub_(calibration[1].to(layer.bias))
+        self.config.finding_scales, self.config.finding_offsets = calibration.tolist()
+        if self.config.region_scorers:
+            for parameter in head.lateral.parameters():
+                parameter.mul_(_VIEW_GAIN)
 
     def check_labels(self, name: str) -> None:
         findings = self.config.finding_names
@@ -84,7 +109,7 @@ class FindingFit(HeadFit):
 
     def needs_validation(self, settings: TrainingSection) -> bool:
         """Only a fitted head does not: it never changes, and cross-validation has given it more cases."""
-        is_fixed = settings.fit_label_head and not self.config.reads_context
+        is_fixed = _is_fixed(settings) and not self.config.reads_context
         is_bounded = any(bound["measured_on"] == CROSS_VALIDATION for bound in self.config.rule_outs.values())
         return settings.calibrate or settings.fit_thresholds or not (is_fixed and is_bounded)
 
@@ -96,7 +121,7 @@ class FindingFit(HeadFit):
         if wants_points:
             config.operating_points = {}
         if not config.operating_points:
-            self._fit_calibration(logits, _uncalibrated(config, is_balanced=not settings.fit_label_head))
+            self._fit_calibration(logits, _uncalibrated(config, is_balanced=not _is_fixed(settings)))
         held_out = self._held_out(logits, VALIDATION)
         if wants_points:
             choose_thresholds(config, held_out, limits, self._groups())
@@ -133,13 +158,15 @@ class FindingFit(HeadFit):
         is_main = (sources == 0)[:, None]
         calibrating = counted & (is_main | ~(counted & is_main).any(0))
         frequencies = (present & calibrating).sum(0) / calibrating.sum(0).clamp(min=1)
-        same_further_source = ((sources[:, None] == sources) & ~is_main).float()
-        probe = Ridge(samples.inputs, samples.spread, folds_of(studies), intercept=False).fit(
+        levels = F.one_hot(sources).float()
+        levels[:, 0] = 0.1**0.5  # each further source has a level of its own, and all share a small one
+        ridge = Ridge(samples.inputs, folds_of(studies), samples.spread, source_weights(sources), intercept=False)
+        probe = ridge.fit(
             present.float() - frequencies,
             counted,
             _PENALTIES,
-            merit=lambda scores: _mean_auroc(scores, present, counted),
-            nuisance=same_further_source + (0.1 if sources.any() else 0.0),
+            merit=lambda scores: _mean_auroc(scores, present, calibrating),
+            nuisance=levels if sources.any() else None,
         )
         probabilities = self._add_probe(samples, _standardised(probe, sources == 0), present, calibrating)
         area = _mean_auroc(probabilities, present, calibrating)
@@ -169,29 +196,35 @@ class FindingFit(HeadFit):
     def _region_samples(self, is_new: bool) -> _Samples:
         """A trained head keeps its scorers."""
         head, data = self.model.encoder.label_head.eval(), self.data
-        features = data.features or {}
-        used = [index for index in sample_studies(data) if all(path in features for path in data.studies[index].images)]
+        used = [index for index in shuffled_studies(data) if all(has_features(data, data.studies[index].images))]
+        views = CachedViews(head, data, [data.studies[index] for index in used])
         if is_new:
-            logits = fit_regions(head, data, used, self.config)
+            logits = fit_regions(views, data.labels(used), data.sides(used), self.config)
         else:
-            logits = torch.cat([head(*chunk).logits.cpu() for chunk in stacked_views(head, data, used)])
-        views = (head.standard_views(*chunk)[0] for chunk in stacked_views(head, data, used))
-        inputs = torch.cat([head.probe_input(chunk).float().cpu() for chunk in views])
-        frontal_length = inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean()
-        return _Samples(head.probe, used, inputs, frontal_length, logits, _AVERAGE if is_new else _KEEP_REGIONS)
+            logits = torch.cat([head(*batch).logits.cpu() for batch in views.stacked(views.chunks)])
+        prior = _AVERAGE if is_new else _KEEP_REGIONS
+        return _Samples(head.probe, used, views.probe_inputs, _frontal_length, logits, prior)
 
     def _pooled_samples(self) -> _Samples:
         """Each study whole, and then its first view alone, so that a study with one view gets as good an answer."""
-        layer, used, rows = self.model.encoder.label_head, [], []
-        for index in sample_studies(self.data):
+        layer, used, samples = self.model.encoder.label_head, [], []
+        for index in shuffled_studies(self.data):
             images = tuple(self.data.studies[index].images)
             for views in dict.fromkeys([images, images[:1]]):
-                if (row := pooled_features(self.data, views, self.config.label_grid or 1)) is not None:
+                if any(has_features(self.data, views)):
                     used.append(index)
-                    rows.append(row)
-        inputs = torch.stack(rows)
-        logits = inputs @ layer.weight.float().cpu().T + layer.bias.float().cpu()
-        return _Samples(layer, used, inputs, unit_spread(inputs), logits, _KEEP_PROBE)
+                    samples.append(views)
+        inputs = pooled_rows(self.data, samples, self.config.label_grid or 1, self.model.device)
+        logits = linear_scores(inputs, len(used), layer.weight, layer.bias)
+        return _Samples(layer, used, inputs, unit_spread, logits, _KEEP_PROBE)
+
+
+def _is_fixed(settings: TrainingSection) -> bool:
+    return settings.fit_label_head and not settings.head_learning_rate
+
+
+def _frontal_length(inputs: Tensor) -> Tensor:
+    return inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean()
 
 
 def _mix(inputs: Tensor, present: Tensor, counted: Tensor, start: Tensor, pull: Tensor) -> Tensor:

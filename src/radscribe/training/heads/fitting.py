@@ -1,8 +1,12 @@
-"""How a model's head joins a run: it is fitted before the first step, and is kept as it is from then on."""
+"""How a model's head joins a run: it is fitted before the first step, and then stays as it is or learns on."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from accelerate.state import AcceleratorState
+
+from radscribe.inference.feature_cache import cached_features
 from radscribe.inference.loading import read_config
 from radscribe.modeling import ADCNetConfig, RadscribeModel
 from radscribe.training.add_ons import AddOn
@@ -12,6 +16,9 @@ from radscribe.training.recipe import Recipe
 from .calibration import ErrorLimits, HeadFit
 from .facets import FacetFit
 from .findings import FindingFit
+from .probe import shuffled_studies
+
+_STARTING_STUDIES = 20_000  # of each source
 
 
 def head_of(model: RadscribeModel, data: Batcher) -> HeadFit | None:
@@ -29,15 +36,34 @@ class LabelHeadFit(AddOn):
     cache_dir: Path | None = None
 
     def prepare(self, model: RadscribeModel, data: Batcher, is_resumed: bool) -> None:
-        base = self.recipe.model.start_from
+        base, settings = self.recipe.model.start_from, self.recipe.training
         if (head := head_of(model, data)) is None:
             raise ValueError(f"{base}: it has no claims, so set fit_label_head to false")
         if not is_resumed:
-            head.fit(ErrorLimits.of(self.recipe.training), is_new=not base)
+            if data.features is None:
+                head.data = self._starting_data(model, data)
+            head.fit(ErrorLimits.of(settings), is_new=not base)
             if self._base_may_know_the_studies():
                 head.forget_bounds()  # the validation split then gives them
-        head.freeze()
+        if not settings.head_learning_rate:
+            self._keep_as_it_is(head, data)
+        elif not is_resumed:
+            head.release()
 
+    def _starting_data(self, model: RadscribeModel, data: Batcher) -> Batcher:
+        """A sample with the untrained tower's features. They serve only once, and the head then learns every study."""
+        studies, taken = [], Counter[str]()
+        for study in (data.studies[index] for index in shuffled_studies(data)):
+            taken[study.source] += 1
+            if taken[study.source] <= _STARTING_STUDIES:
+                studies.append(study)
+        paths, images = [path for study in studies for path in study.images], data.processor.image_processor
+        precision = AcceleratorState().mixed_precision
+        features = cached_features(paths, model.encoder.tower, images, precision, self.cache_dir)
+        return replace(data, studies=studies, features=features)
+
+    def _keep_as_it_is(self, head: HeadFit, data: Batcher) -> None:
+        head.freeze()
         with_text = {study.source for study in data.studies if study.text}
         if with_text:  # the other sources have nothing left to teach
             data.weights |= {study.source: 0.0 for study in data.studies if study.source not in with_text}

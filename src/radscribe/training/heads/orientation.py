@@ -7,6 +7,7 @@ import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from radscribe.modeling.familiarity import PROBES
 from radscribe.modeling.layers import pool_grid
 from radscribe.processing import RadscribeImageProcessor
 
-from .probe import FOLDS, Ridge, folds_of, unit_spread
+from .probe import FOLDS, Ridge, folds_of, rows_of, unit_spread
 
 _LEAST_IMAGES, _MOST_CHANGED = 100, 240  # of each kind of change
 _GRID = 4
@@ -123,7 +124,8 @@ def fit_orientation(
     wanted = [change.targets(image) for image, change in examples]
     targets = torch.tensor([[row.get(name, False) for name in PROBES] for row in wanted])
     counted = torch.tensor([[name in row for name in PROBES] for row in wanted])
-    ridge = Ridge(inputs, unit_spread(inputs, grid**2), folds_of([image.study for image, _ in examples]))
+    folds = folds_of([image.study for image, _ in examples])
+    ridge = Ridge(rows_of(inputs), folds, partial(unit_spread, regions=grid**2))
     probe = ridge.fit(targets.float(), counted, _PENALTIES)
 
     weight = probe.weight.unflatten(1, (grid**2, -1))

@@ -35,7 +35,7 @@ from radscribe.training.run_folder import RUN_FORMAT_VERSION
 from radscribe.training.targets.labels import with_labels
 
 from .calibration import ErrorLimits, HeadFit
-from .familiarity import fit_familiarity
+from .familiarity import fit_familiarity, sampled_paths
 from .fitting import head_of
 
 Location = str | os.PathLike[str]
@@ -89,7 +89,8 @@ def calibrate(
     )
 
     train, validation = _read_splits(pipeline, recipe, dataset, data_dir, data)
-    paths = [path for study in (*train, *validation) for path in study.images]
+    studies = _unlearned(model, config.trained_on, dataset, train, validation)
+    paths = [*(path for study in studies for path in study.images), *sampled_paths(train, validation)]
     is_bfloat16, cache = has_bfloat16(loaded.device), Path(cache_dir) if cache_dir else None
     precision = "bf16" if is_bfloat16 else "no"
     features = cached_features(paths, loaded.encoder.tower, processor.image_processor, precision, cache)
@@ -97,7 +98,6 @@ def calibrate(
         raise ImageError(f"{unreadable[0]} cannot be read; --check-images leaves such studies out")
 
     findings, vocabulary = list(config.thresholds), processor.get_vocabulary()
-    studies = _unlearned(model, config.trained_on, dataset, train, validation)
     studies = [with_labels(study, findings, vocabulary, leave_unknown=True) for study in studies]
     context_dropout = 0.0 if config.reads_context else None
     head = head_of(loaded, Batcher(studies, processor, findings, features, context_dropout=context_dropout))

@@ -1,7 +1,7 @@
 """Fitting the parts of a `RegionHead` other than its probe, on a frozen tower's cached features."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,136 +14,193 @@ from radscribe.dataset_scripts.study import Study
 from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.adcnet_claims import RegionHead, RegionScorer, label_targets, lung_logits, side_logits
 from radscribe.modeling.claim_codes import SIDES
+from radscribe.processing.images import read_ahead, reading_threads
 from radscribe.training.batches import Batcher, lateral_row
 
 from .calibration import fit_weights
-from .probe import FOLDS, Ridge, folds_of, unit_spread
+from .probe import CHUNK, FOLDS, Ridge, draw_rows, folds_of, rows_of, source_numbers, source_weights
 
-_CHUNK = 64
 _MOST_VIEWS, _VIEW_PENALTY = 2000, 0.2
-# Chosen by cross-validation on IU X-Ray with NIH.
-_EPOCHS, _LEAST_STEPS, _BATCH_SIZE, _RATE, _DECAY = 12, 60, 32, 3e-3, 2.0
+# Chosen by cross-validation on IU X-Ray with NIH. Each scorer leaves a fifth of a batch out.
+_EPOCHS, _LEAST_STEPS, _BATCH_SIZE, _RATE, _DECAY = 12, 60, 40, 3e-3, 2.0
+# The decay forgets a batch within some hundred steps, so more studies make the batches larger, and the steps no more.
+_MOST_STEPS, _ENOUGH_DRAWS, _LEAST_EPOCHS = 2000, 200_000, 3
 _SOURCE_GAIN = 5.0
 _SIDE_PULL = 0.5
 
 
-def source_numbers(studies: Sequence[Study]) -> Tensor:
-    """Each study's source. The main one is 0."""
-    names = sorted({"", *(study.source for study in studies)})
-    return torch.tensor([names.index(study.source) for study in studies])
+@dataclass(frozen=True)
+class CachedViews:
+    """Studies' features, which stay on disk, and reach the head's device a chunk at a time.
+
+    Each method takes chunks of row numbers, which are places in `studies`.
+    """
+
+    head: RegionHead
+    data: Batcher
+    studies: Sequence[Study]
+
+    @property
+    def chunks(self) -> Sequence[Tensor]:
+        return torch.arange(len(self.studies)).split(CHUNK)
+
+    def stacked(self, chunks: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The features and their mask of views, as the head takes them."""
+        features, device = self.data.features or {}, self.head.centre.device
+
+        def read(rows: Tensor) -> dict[str, Tensor]:
+            studies = (self.studies[row] for row in rows.tolist())
+            views = [torch.from_numpy(np.stack([features[path] for path in study.images])) for study in studies]
+            return self.data.processor.stack_studies(views, "features")
+
+        for batch in read_ahead(read, chunks, reading_threads(device)):
+            yield batch["features"].to(device).to(self.head.centre.dtype), batch["view_mask"].to(device)
+
+    def standard(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        """(studies, 2, regions, width): the frontal and the lateral view, as they differ from the usual ones."""
+        return (self.head.standard_views(*batch)[0] for batch in self.stacked(chunks))
+
+    def probe_inputs(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        return (self.head.probe_input(views).float() for views in self.standard(chunks))
 
 
-def stacked_views(head: RegionHead, data: Batcher, indices: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:
-    """The studies' features and their mask of views, as the head takes them, a few studies at a time."""
-    features = data.features or {}
-    for start in range(0, len(indices), _CHUNK):
-        studies = [data.studies[index] for index in indices[start : start + _CHUNK]]
-        views = [torch.from_numpy(np.stack([features[path] for path in study.images])) for study in studies]
-        stacked = data.processor.stack_studies(views, "features")
-        yield stacked["features"].to(head.centre), stacked["view_mask"].to(head.centre.device)
-
-
-def fit_regions(head: RegionHead, data: Batcher, indices: Sequence[int], config: ADCNetConfig) -> Tensor:
+def fit_regions(views: CachedViews, labels: Tensor, sides: Tensor, config: ADCNetConfig) -> Tensor:
     """Fit a new head on these studies. Each scorer leaves out one fold, and gives that fold's logits."""
+    head, studies = views.head, views.studies
     if len(head.scorers) != FOLDS:
         raise ValueError(f"fit_label_head trains a scorer for each fold, so set region_scorers to {FOLDS}")
-    studies = [data.studies[index] for index in indices]
-    _fit_view_classifier(head, data, studies)
-    _fit_usual_views(head, stacked_views(head, data, indices))
-    frontal = torch.cat([head.standard_views(*chunk)[0][:, 0].half() for chunk in stacked_views(head, data, indices)])
-
-    sides, sources, folds = data.sides(indices), source_numbers(studies), folds_of(studies)
-    present, counted = label_targets(data.labels(indices), config)
-    further_sources = F.one_hot(sources)[:, 1:].float()
-    examples = _Examples(frontal, *(part.to(frontal.device) for part in (present, counted, sides, further_sources)))
-    lungs = torch.empty(len(studies), len(config.finding_names), 2)
+    sources = source_numbers(studies)
+    examples = _Examples(*label_targets(labels, config), sides, sources, source_weights(sources), folds_of(studies))
+    _fit_view_classifier(views, examples.weights)
+    _fit_usual_views(views, examples.weights)
     scorers = [scorer for scorer in head.scorers if isinstance(scorer, RegionScorer)]
-    for fold, scorer in enumerate(tqdm(scorers, "region scorers", leave=False, disable=None)):
-        _train(scorer, examples, (folds != fold).nonzero()[:, 0])
-        for rows in (folds == fold).nonzero()[:, 0].split(_CHUNK):
-            lungs[rows] = lung_logits(scorer(frontal[rows].float())).cpu()
+    _train(scorers, views, examples)
+
+    lungs = torch.empty(len(studies), len(config.finding_names), 2)
+    for rows, scores in _held_out_scores(scorers, views, examples.folds):
+        lungs[rows] = lung_logits(scores).cpu()
     _fit_sides(head, lungs, sides, sources == 0)
     return lungs.logsumexp(-1)
 
 
-def _fit_view_classifier(head: RegionHead, data: Batcher, studies: Sequence[Study]) -> None:
+def _fit_view_classifier(views: CachedViews, weights: Tensor) -> None:
     """Unless the data names views of both kinds, every view counts as frontal."""
-    features = data.features or {}
-    paths, owners, is_lateral = list[str](), list[Study](), list[int]()
-    for study in studies:
+    head, features = views.head, views.data.features or {}
+    paths, owners, is_lateral, counts = list[str](), list[Study](), list[int](), [0, 0]
+    for study in (views.studies[row] for row in draw_rows(weights, len(weights)).tolist()):
         for path, kind in zip(study.images, lateral_row(study), strict=True):
-            if kind >= 0 and is_lateral.count(kind) < _MOST_VIEWS // 2:
+            if kind >= 0 and counts[kind] < _MOST_VIEWS // 2:
                 paths.append(path)
                 owners.append(study)
                 is_lateral.append(kind)
-    if len(set(is_lateral)) < 2 or len({(study.source, study.group) for study in owners}) < FOLDS:
+                counts[kind] += 1
+    if not all(counts) or len({(study.source, study.group) for study in owners}) < FOLDS:
         return
     means = torch.from_numpy(np.stack([features[path].mean(0, dtype=np.float32) for path in paths]))
     targets = 2 * torch.tensor(is_lateral, dtype=torch.float32)[:, None] - 1
-    ridge = Ridge(means, unit_spread(means), folds_of(owners))
+    ridge = Ridge(rows_of(means.to(head.centre.device)), folds_of(owners))
     probe = ridge.fit(targets, torch.ones_like(targets, dtype=torch.bool), [_VIEW_PENALTY])
     head.lateral.weight.copy_(probe.weight)
     head.lateral.bias.copy_(probe.bias)
 
 
-def _fit_usual_views(head: RegionHead, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:
+def _fit_usual_views(views: CachedViews, weights: Tensor) -> None:
     """The mean and the spread of the frontal and of the lateral views."""
+    head = views.head
     sums, squares, counts = (torch.zeros_like(head.centre) for _ in range(3))
-    for features, view_mask in chunks:
-        views = head.standard_views(features, view_mask)[0]
-        sums += views.sum(0)
-        squares += views.square().sum(0)
-        counts += views.flatten(2).any(2).sum(0)[:, None, None]
-    head.centre.copy_(sums / counts.clamp(min=1))
-    variance = (squares / counts.clamp(min=1) - head.centre.square()).mean(1, keepdim=True)
+    for rows, chunk in zip(views.chunks, views.standard(views.chunks), strict=True):
+        shares = weights[rows].to(chunk)
+        sums += torch.tensordot(shares, chunk, 1)
+        squares += torch.tensordot(shares, chunk.square(), 1)
+        counts += (shares @ chunk.flatten(2).any(2).to(chunk))[:, None, None]
+    divisors = torch.where(counts > 0, counts, 1.0)
+    head.centre.copy_(sums / divisors)
+    variance = (squares / divisors - head.centre.square()).mean(1, keepdim=True)
     head.spread.copy_(torch.where(counts[:, :1] > 1, variance.clamp(min=1e-6).sqrt(), 1.0))
 
 
 @dataclass(frozen=True)
 class _Examples:
-    """Each has a row for each study. `further_sources` marks which source other than the main one it is from."""
+    """Each has a row for each study."""
 
-    frontal: Tensor
     present: Tensor
     counted: Tensor
     sides: Tensor
-    further_sources: Tensor
+    sources: Tensor
+    weights: Tensor
+    folds: Tensor
 
-    def loss(self, scorer: RegionScorer, source_offsets: Tensor, rows: Tensor) -> Tensor:
-        """A report says only that a finding is somewhere, or in which lung. The scorer must find out where."""
-        lungs, sides = lung_logits(scorer(self.frontal[rows].float())), self.sides[rows]
-        logits = lungs.logsumexp(-1) + _SOURCE_GAIN * self.further_sources[rows] @ source_offsets
+    def frequencies(self, without_fold: int) -> Tensor:
+        weights = self.weights * (self.folds != without_fold)
+        return weights @ self.present.float() / (weights @ self.counted.float()).clamp(min=1)
+
+    def loss(self, scores: Tensor, source_offsets: Tensor, rows: Tensor) -> Tensor:
+        """A report says only that a finding is somewhere, or in which lung. The scorer must find out where.
+
+        Args:
+            scores: (scorers, rows, findings, grid, grid). What a scorer makes of its own fold does not count.
+            source_offsets: (scorers, sources, findings). The main source's are not used.
+        """
+        present, counted, sides, sources, weights, folds = (
+            part[rows].to(scores.device) for part in vars(self).values()
+        )
+        weights = (weights * (folds != torch.arange(FOLDS, device=scores.device)[:, None]))[..., None]
+        lungs = lung_logits(scores)
+        logits = lungs.logsumexp(-1) + _SOURCE_GAIN * source_offsets[:, sources] * (sources > 0)[:, None]
         somewhere = F.binary_cross_entropy_with_logits(
-            logits, self.present[rows].float(), self.counted[rows].float(), reduction="sum"
+            logits, present.float().expand_as(logits), weights * counted, reduction="sum"
         )
         on_the_left = (sides == SIDES.index("left")) + 0.5 * (sides == SIDES.index("bilateral"))
         which_lung = F.binary_cross_entropy_with_logits(
-            lungs[..., 0] - lungs[..., 1], on_the_left, (sides > 0).float(), reduction="sum"
+            lungs[..., 0] - lungs[..., 1], on_the_left.expand_as(logits), weights * (sides > 0), reduction="sum"
         )
-        return (somewhere + which_lung) / len(rows)
+        return somewhere + which_lung
 
 
-def _train(scorer: RegionScorer, examples: _Examples, rows: Tensor) -> None:
-    scorer.start_from(examples.present[rows].sum(0) / examples.counted[rows].sum(0).clamp(min=1))
+def _batches(weights: Tensor) -> Sequence[Tensor]:
+    """The rows of each step. Every study is in as many of them, and a step's weights add up to a batch or more."""
+    total = float(weights.sum())
+    epochs = min(max(round(_ENOUGH_DRAWS / total), _LEAST_EPOCHS), _EPOCHS)
+    epochs = max(epochs, math.ceil(_LEAST_STEPS * _BATCH_SIZE / total))
+    steps = min(math.ceil(epochs * total / _BATCH_SIZE), _MOST_STEPS)
+    return torch.cat([torch.randperm(len(weights)) for _ in range(epochs)]).tensor_split(steps)
+
+
+def _train(scorers: Sequence[RegionScorer], views: CachedViews, examples: _Examples) -> None:
+    """They learn side by side, so that each batch is read once."""
+    for fold, scorer in enumerate(scorers):
+        scorer.train().start_from(examples.frequencies(without_fold=fold))
     # These take up each further source's own frequencies, and are then thrown away.
-    shape = examples.further_sources.shape[1], examples.present.shape[1]
-    source_offsets = examples.further_sources.new_zeros(shape, requires_grad=True)
-    decayed = [scorer.project.weight, scorer.score.weight]
-    others = [weight for weight in scorer.parameters() if all(weight is not each for each in decayed)]
+    shape = FOLDS, int(examples.sources.max()) + 1, examples.present.shape[1]
+    source_offsets = views.head.centre.new_zeros(shape, requires_grad=True)
+    decayed = [layer.weight for scorer in scorers for layer in (scorer.project, scorer.score)]
+    others = [weight for weight in views.head.scorers.parameters() if all(weight is not each for each in decayed)]
     groups = [{"params": decayed, "weight_decay": _DECAY}, {"params": [source_offsets, *others], "weight_decay": 0.0}]
-    optimizer = torch.optim.AdamW(groups, _RATE)
+    optimizer = torch.optim.AdamW(groups, _RATE, fused=True)
 
-    epochs = max(_EPOCHS, math.ceil(_LEAST_STEPS * _BATCH_SIZE / len(rows)))
-    batches = torch.cat([rows[torch.randperm(len(rows))] for _ in range(epochs)]).split(_BATCH_SIZE)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, len(batches), pct_start=0.1, cycle_momentum=False)
-    scorer.train()
-    with torch.enable_grad():
-        for batch in batches:
-            examples.loss(scorer, source_offsets, batch).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-    scorer.eval()
+    steps = [batch.split(CHUNK) for batch in _batches(examples.weights)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, len(steps), pct_start=0.1, cycle_momentum=False)
+    chunks = views.standard(rows for step in steps for rows in step)
+    for step in tqdm(steps, "region scorers", leave=False, disable=None):
+        for rows in step:
+            frontal = next(chunks)[:, 0]
+            with torch.enable_grad():
+                scores = torch.stack([scorer(frontal) for scorer in scorers])
+                examples.loss(scores, source_offsets, rows).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    views.head.scorers.eval()
+
+
+def _held_out_scores(
+    scorers: Sequence[RegionScorer], views: CachedViews, folds: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Chunks of rows, with their (rows, findings, grid, grid) from the scorer that has not learned their patients."""
+    for fold, scorer in enumerate(scorers):
+        chunks = (folds == fold).nonzero()[:, 0].split(CHUNK)
+        for rows, chunk in zip(chunks, views.standard(chunks), strict=True):
+            yield rows, scorer(chunk[:, 0])
 
 
 def _fit_sides(head: RegionHead, lungs: Tensor, sides: Tensor, is_main: Tensor) -> None:

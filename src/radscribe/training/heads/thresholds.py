@@ -11,7 +11,7 @@ from torch import Tensor
 
 from radscribe.evaluation.clinical import auroc, has_enough_cases
 from radscribe.modeling import ADCNetConfig
-from radscribe.modeling.claim_codes import NO_FINDING, chance_of_any
+from radscribe.modeling.claim_codes import NO_FINDING
 
 from .calibration import ErrorLimits
 
@@ -220,8 +220,7 @@ def choose_rule_outs(
 
 
 def _cases_of(held_out: HeldOut, columns: list[int]) -> _Cases:
-    rows = held_out.probabilities[:, columns].tolist()
-    scores = torch.tensor([chance_of_any(row) for row in rows], dtype=torch.float64)
+    scores = 1 - (1 - held_out.probabilities[:, columns].double()).prod(1)  # `chance_of_any` for every study
     counted = held_out.counted[:, columns]
     has_any = (held_out.present[:, columns] & counted).any(1)
     return _Cases(scores[has_any].tolist(), scores[counted.any(1) & ~has_any].tolist())
