@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,10 +10,11 @@ from pathlib import Path
 import invented_mimic
 import pytest
 import yaml
-from helpers import RESNET, ROOT, SIZES, draw, encoded, report, run_python, train_command
-from huggingface_hub import ModelCard
+from helpers import DINO, ROOT, SIZES, draw, encoded, report, run_python, texts_by_route, train_command
+from huggingface_hub import HfApi, ModelCard
 from in_two_processes import launch
 from stand_in_hub import READ_TOKEN, TOKEN
+from transformers import AutoConfig, AutoModel, BitImageProcessor
 
 import radscribe
 from radscribe.cli import main
@@ -26,18 +28,34 @@ def card_of(repo):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the launch line names Linux's loopback interface")
-def test_adcnet_mimic_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys):
-    invented_mimic.write_jpg_release(tmp_path / "jpg", count=36)
-    invented_mimic.write_reports(tmp_path / "reports.zip", count=36)
-    small = {"tower": None, "model.config": SIZES | {"vision_config": RESNET}, "resize_to": 36, "crop_size": 32}
-    small |= {"epochs": 3, "learning_rate": 0.01, "batch_size": 4, "best_by": "text_loss"}
-    command = "--recipe adcnet-mimic --data_dir jpg --reports reports.zip --output_dir run --example image.dcm"
-    command += " --push_to_hub --hub_model_id org/adcnet-mimic"
+def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys, monkeypatch):
+    invented_mimic.write_jpg_release(tmp_path / "jpg", ".csv", count=40)
+    invented_mimic.write_reports(tmp_path / "reports.zip", count=40)
+    splits = Path("jpg/mimic-cxr-2.0.0-split.csv")  # calibration needs more than the usual two studies
+    splits.write_text(re.sub(r"(,500001[23]\d,\d+),train", r"\1,validate", splits.read_text()))
+    tower = AutoModel.from_config(AutoConfig.for_model(**DINO | {"num_hidden_layers": 2}))
+    tower.save_pretrained("tower")
+    BitImageProcessor(size={"shortest_edge": 32}, crop_size=32, image_mean=0.3, image_std=0.3).save_pretrained("tower")
+    small = {"model.config": SIZES | {"feature_layers": [1, 2], "label_grid": 2, "encoder_layers": 1}}
+    small |= {"unfrozen_layers": 1, "epochs": 2, "learning_rate": 0.01, "warmup_steps": 1, "batch_size": 4}
+    small |= {"max_tokens": 32, "num_workers": 0, "miss_rate": 0.3, "refuse_unfamiliar": False}
+    command = "--recipe adcnet-mimic-claims --tower ./tower --data_dir jpg --reports reports.zip --output_dir run"
+    command += " --example image.dcm --push_to_hub --hub_model_id org/adcnet-mimic"
     launch("one-machine.yaml", "plain", *command.split(), *(f"--{k}={json.dumps(v)}" for k, v in small.items()))
 
-    repo, text = hub.repos["org/adcnet-mimic"], radscribe.load_pipeline("./run")("image.png")[0]["generated_text"]
-    assert repo["private"] and repo["commits"] >= 2 and text
-    assert json.loads(repo["files"]["training.json"])["world_size"] == 2
+    pipe = radscribe.load_pipeline("./run")
+    decoded, _, text, *_ = texts_by_route(pipe, "image.png")
+    before, after = tower.state_dict(), pipe.model.encoder.tower.backbone.state_dict()
+    changed = [name for name in before if not before[name].equal(after[name])]
+    assert changed and all(name.startswith("encoder.layer.1.") for name in changed)
+    assert pipe.model.encoder.label_head.centre.any() and pipe.processor.image_processor.crop_size == 32
+    bound, rates = pipe.model.config.rule_outs["Cardiomegaly"], pipe.model.config.operating_points["balanced"]["rates"]
+    assert bound["threshold"] > 0 and bound["measured_on"] == rates["measured_on"] == "the validation split"
+
+    repo = hub.repos["org/adcnet-mimic"]
+    assert repo["private"] and repo["commits"] >= 1 and text and decoded
+    facts = json.loads(repo["files"]["training.json"])
+    assert (facts["world_size"], facts["best_by"]) == (2, "head_auroc + finding_f1")
     assert json.loads(repo["files"]["processor_config.json"])["image_processor"]["equalize"]
     assert {name for name in repo["files"] if not name.endswith(".py")} == {
         *("README.md", "config.json", "generation_config.json", "model.safetensors", "processor_config.json"),
@@ -52,13 +70,13 @@ def test_adcnet_mimic_goes_from_its_files_to_a_stranger(hub, tmp_path, capsys):
     assert card.data.pipeline_tag == "image-text-to-text" and card.data.license_name.startswith("physionet")
     assert card.data.widget[0]["output"] == {"text": text} and card.data.eval_results[0].dataset_split == "validation"
 
-    stock = "import radscribe; p = radscribe.load_pipeline('./run')\n"
-    stock += "p.model.push_to_hub('org/stock'); p.processor.push_to_hub('org/stock')"
-    run_python("-c", stock, HF_HOME=tmp_path / "author")
+    monkeypatch.setattr("transformers.utils.hub._hf_api", HfApi(endpoint=hub.url))
+    pipe.model.push_to_hub("org/stock")
+    pipe.processor.push_to_hub("org/stock")
     printed = run_python(
         ROOT / "tests/support/hub_visitor.py", "org/adcnet-mimic", "org/stock", HF_HOME=tmp_path / "empty"
     )
-    assert printed.splitlines() == [text] * 5
+    assert printed.splitlines() == [decoded] * 2 + [text] * 3
 
     # A model that was fine-tuned from it has seen MIMIC-CXR too.
     Path("own.csv").write_text("id,images,text\n" + "".join(f"{n},image.png,Clear.\n" for n in range(8)))

@@ -12,7 +12,6 @@ from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.adcnet_claims import UNKNOWN, calibrated, study_thresholds
 from radscribe.training.heads.calibration import ErrorLimits
 from radscribe.training.heads.findings import FindingFit
-from radscribe.training.heads.probe import Ridge, folds_of, unit_spread
 from radscribe.training.heads.thresholds import rule_out_threshold
 from radscribe.training.recipe import TrainingSection
 
@@ -136,17 +135,3 @@ def test_a_papers_recipe_gets_true_probabilities_and_bounds_and_keeps_its_decisi
     assert (probabilities - true.sigmoid()).abs().mean() < 0.03
     assert (probabilities >= study_thresholds(probabilities, fit.config)).equal(balanced.sigmoid() >= 0.8)
     assert fit.config.rule_outs["Cardiomegaly"]["threshold"] > 0 and not fit.config.operating_points
-
-
-def test_a_probes_held_out_scores_have_not_seen_their_patient():
-    """Each patient has two equal studies, and only the first target follows from the inputs."""
-    generator = torch.Generator().manual_seed(0)
-    inputs = torch.randn(100, 400, generator=generator)
-    inputs[:, :100] += 2 * inputs[:, :1].sign()
-    targets = torch.stack([inputs[:, 0].sign(), torch.randn(100, generator=generator).sign()], dim=1).repeat(2, 1)
-    inputs = inputs.repeat(2, 1)
-    folds = folds_of([Study(str(place), group=str(place % 100)) for place in range(200)])
-    probe = Ridge(inputs.clone(), unit_spread(inputs), folds).fit(targets, torch.ones_like(targets).bool(), [0.1])
-    assert (inputs @ probe.weight.T + probe.bias).sign().equal(targets)
-    signal, noise = (probe.held_out.sign() == targets).float().mean(0)
-    assert signal > 0.95 and noise < 0.7

@@ -1,0 +1,127 @@
+"""Fitting a head on more studies than it holds at once, and on invented features whose truth is known."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from helpers import FINDINGS, tiny_model, tiny_processor
+
+from radscribe.dataset_scripts.study import Study, View
+from radscribe.evaluation.clinical import auroc
+from radscribe.modeling.adcnet_claims import calibrated
+from radscribe.training.batches import Batcher
+from radscribe.training.heads import probe, regions
+from radscribe.training.heads.calibration import ErrorLimits
+from radscribe.training.heads.findings import FindingFit
+from radscribe.training.heads.probe import CHUNK, FOLDS, Ridge, folds_of, rows_of, source_weights
+from radscribe.training.recipe import TrainingSection
+
+LIMITS = ErrorLimits.of(TrainingSection())
+
+
+@pytest.mark.parametrize(("rows", "width"), [(60, 200), (900, 6)], ids=["all in the basis", "most outside it"])
+def test_the_probe_and_its_held_out_scores_are_those_of_plain_ridge_regression(rows, width):
+    """Each of the four targets is known in other rows."""
+    random = partial(torch.rand, generator=torch.Generator().manual_seed(0))
+    inputs, weights, nuisance, counted = random(rows, width), random(rows) + 0.1, random(rows, 2), random(rows, 4) < 0.8
+    targets, folds, sizes = inputs[:, :4] + nuisance[:, :1] + random(rows, 4), torch.arange(rows) % FOLDS, []
+
+    def read(chunks):
+        for chunk in chunks:
+            sizes.append(len(chunk))
+            yield inputs[chunk]
+
+    ridge = Ridge(read, folds, weights=weights)
+    fitted = ridge.fit(targets, counted, [1e4, 0.5], nuisance=nuisance)
+    design = torch.cat([(inputs - ridge.centre) / ridge.spread, torch.ones(rows, 1), nuisance], dim=1).double()
+
+    def scores(column, learned):
+        weighted = design.T * (weights * counted[:, column] * learned)
+        solution = (weighted @ design + 0.5 * torch.eye(width + 3)).inverse() @ weighted @ targets[:, column].double()
+        return (design[:, :-2] @ solution[:-2]).float()
+
+    for column in range(4):
+        assert torch.allclose(inputs @ fitted.weight[column] + fitted.bias[column], scores(column, True), atol=5e-3)
+        for held in (folds == fold for fold in range(FOLDS)):
+            assert torch.allclose(fitted.held_out[held, column], scores(column, ~held)[held], atol=5e-3)
+    assert max(sizes) <= CHUNK
+
+
+def test_a_probes_held_out_scores_have_not_seen_their_patient(monkeypatch):
+    """Each patient has two equal studies, and only the first target follows from the inputs."""
+    monkeypatch.setattr(probe, "_MOST_STUDIES", 150)
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(100, 400, generator=generator)
+    inputs[:, :100] += 2 * inputs[:, :1].sign()
+    targets = torch.stack([inputs[:, 0].sign(), torch.randn(100, generator=generator).sign()], dim=1).repeat(2, 1)
+    inputs = inputs.repeat(2, 1)
+    folds = folds_of([Study(str(place), group=str(place % 100)) for place in range(200)])
+    fitted = Ridge(rows_of(inputs), folds).fit(targets, torch.ones_like(targets).bool(), [0.1])
+    assert (inputs @ fitted.weight.T + fitted.bias).sign().equal(targets)
+    signal, noise = (fitted.held_out.sign() == targets).float().mean(0)
+    assert signal > 0.95 and noise < 0.7
+
+
+def test_a_source_counts_for_no_more_than_the_main_one():
+    sources = torch.tensor([0] * 4 + [1] * 40 + [2] * 2)
+    assert sources.bincount(source_weights(sources)).tolist() == pytest.approx([4, 4, 2])
+
+
+@pytest.mark.parametrize("studies", [10, 3_000, 300_000])
+def test_the_scorers_learn_from_every_study_in_a_bounded_number_of_steps(studies):
+    steps = regions._batches(torch.ones(studies))
+    (showings,) = torch.cat(steps).bincount(minlength=studies).unique()
+    assert showings >= 3 and 60 <= len(steps) <= 2000
+
+
+def invented(sizes, seed=0):
+    """Each finding shows in a channel of its own. In a further source the first one shows the other way, and less."""
+    rng, studies, features = np.random.default_rng(seed), [], {}
+    for source, size in sizes.items():
+        for name in (f"{source}{number}" for number in range(size)):
+            present, features[name] = rng.random(2) < 0.3, rng.normal(size=(4, 32)).astype(np.float16)
+            features[name][:, :2] += present * np.array([-0.5 if source else 2, 2])
+            labels = dict(zip(FINDINGS, present.astype(float).tolist(), strict=True))
+            studies.append(Study(name, (View("", name),), labels=labels, group=name, source=source))
+    return Batcher(studies, tiny_processor("adcnet"), FINDINGS, features)
+
+
+@pytest.fixture(params=[0, FOLDS], ids=["a probe", "a region head"])
+def fit(request, monkeypatch):
+    monkeypatch.setattr(probe, "_MOST_STUDIES", 200)
+    monkeypatch.setattr(regions, "_EPOCHS", 1)
+    monkeypatch.setattr(regions, "_LEAST_STEPS", 10)
+    vision = {"model_type": "convnext", "num_stages": 1, "hidden_sizes": [32], "depths": [1]}
+    model = tiny_model("adcnet", vision_config=vision, label_grid=1, region_scorers=request.param)
+    for parameter in model.encoder.label_head.parameters(recurse=False) if not request.param else ():
+        parameter.data.zero_()
+    if request.param:
+        model.encoder.label_head.reset()
+    return partial(FindingFit, model)
+
+
+def logits_of(model, data):
+    with torch.no_grad():
+        batch = data.batch(range(len(data.studies)))
+        return model.encoder(region_features=batch["region_features"].float()).finding_logits
+
+
+def test_every_study_of_the_main_source_is_a_case_and_a_large_source_does_not_drown_it(fit):
+    head = fit(invented({"": 120, "large": 1200}))
+    head.fit(LIMITS, is_new=True)
+    assert head.config.operating_points["balanced"]["rates"]["studies"] == 120
+    new = invented({"": 200}, seed=1)
+    for scores, labels in zip(logits_of(head.model, new).T, new.labels().T, strict=True):
+        assert auroc(scores.numpy(), labels.numpy() == 1) > 0.9
+
+
+def test_a_head_that_learns_on_starts_where_the_balanced_loss_wants_it_with_the_same_probabilities(fit):
+    head = fit(data := invented({"": 60}))
+    head.config.finding_frequencies = [0.2, 0.4]
+    head.fit(LIMITS, is_new=True)
+    before = logits_of(head.model, data)
+    head.release()
+    after = logits_of(head.model, data)
+    assert torch.allclose(after, before - torch.tensor([0.2, 0.4]).logit(), atol=1e-4)
+    assert torch.allclose(calibrated(after, head.config), before.sigmoid(), atol=1e-4)
