@@ -71,6 +71,7 @@ def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, ca
     assert card.data.widget[0]["output"] == {"text": text} and card.data.eval_results[0].dataset_split == "validation"
 
     monkeypatch.setattr("transformers.utils.hub._hf_api", HfApi(endpoint=hub.url))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "author"))
     pipe.model.push_to_hub("org/stock")
     pipe.processor.push_to_hub("org/stock")
     printed = run_python(

@@ -196,6 +196,7 @@ class TrainingSection(Section):
     batch_norm: Literal["frozen", "synchronised"] = "frozen"
     gradient_checkpointing: bool = False
     cache_features: bool = False
+    cache_images: bool = True
     num_workers: NonNegativeInt = 0
     best_by: Annotated[list[Score], BeforeValidator(comma_list), Field(min_length=1)] = ["bleu4"]
     patience: PositiveInt | None = None
