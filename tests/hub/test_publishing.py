@@ -32,7 +32,7 @@ def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, ca
     invented_mimic.write_jpg_release(tmp_path / "jpg", ".csv", count=40)
     invented_mimic.write_reports(tmp_path / "reports.zip", count=40)
     splits = Path("jpg/mimic-cxr-2.0.0-split.csv")  # calibration needs more than the usual two studies
-    splits.write_text(re.sub(r"(,500001[23]\d,\d+),train", r"\1,validate", splits.read_text()))
+    splits.write_text(re.sub(r"(,500001(1[6-9]|[23]\d),\d+),train", r"\1,validate", splits.read_text()))
     tower = AutoModel.from_config(AutoConfig.for_model(**DINO | {"num_hidden_layers": 2}))
     tower.save_pretrained("tower")
     BitImageProcessor(size={"shortest_edge": 32}, crop_size=32, image_mean=0.3, image_std=0.3).save_pretrained("tower")
