@@ -75,12 +75,12 @@ def test_the_scorers_learn_from_every_study_in_a_bounded_number_of_steps(studies
     assert showings >= 3 and 60 <= len(steps) <= 2000
 
 
-def invented(sizes, seed=0):
+def invented(sizes, seed=0, chances=(0.3, 0.3)):
     """Each finding shows in a channel of its own. In a further source the first one shows the other way, and less."""
     rng, studies, features = np.random.default_rng(seed), [], {}
     for source, size in sizes.items():
         for name in (f"{source}{number}" for number in range(size)):
-            present, features[name] = rng.random(2) < 0.3, rng.normal(size=(4, 32)).astype(np.float16)
+            present, features[name] = rng.random(2) < chances, rng.normal(size=(4, 32)).astype(np.float16)
             features[name][:, :2] += present * np.array([-0.5 if source else 2, 2])
             labels = dict(zip(FINDINGS, present.astype(float).tolist(), strict=True))
             studies.append(Study(name, (View("", name),), labels=labels, group=name, source=source))
@@ -125,3 +125,26 @@ def test_a_head_that_learns_on_starts_where_the_balanced_loss_wants_it_with_the_
     after = logits_of(head.model, data)
     assert torch.allclose(after, before - torch.tensor([0.2, 0.4]).logit(), atol=1e-4)
     assert torch.allclose(calibrated(after, head.config), before.sigmoid(), atol=1e-4)
+
+
+def test_fine_tuning_keeps_what_the_head_knew_of_a_finding_with_too_few_new_cases(fit):
+    base, new = fit(invented({"": 150})), invented({"": 80}, seed=1, chances=(0.3, 0.04))
+    base.fit(LIMITS, is_new=True)
+    config, (common, rare), before = base.config, FINDINGS, logits_of(base.model, new)
+    bounds, threshold = dict(config.rule_outs), config.thresholds[rare]
+    assert bounds[rare]["threshold"] > 0 and 0 < new.labels()[:, 1].sum() < 9
+
+    head, settings = fit(new), TrainingSection(fit_label_head=True)
+    head.fit(LIMITS, is_new=False)
+    after = logits_of(head.model, new)
+    assert torch.allclose(after[:, 1], before[:, 1], atol=1e-4) and not torch.allclose(after, before, atol=1e-2)
+    assert config.thresholds[rare] == threshold and config.rule_outs[common]["cases"] == new.labels()[:, 0].sum()
+    assert config.rule_outs[rare] == bounds[rare] | {"inherited": True} and not head.needs_validation(settings)
+
+    head.forget_bounds()  # as when the base may have learned these studies
+    assert head.needs_validation(settings)
+    head.calibrate_on_validation(after, settings)
+    assert config.rule_outs[rare]["threshold"] == bounds[rare]["threshold"]
+    assert config.rule_outs[common]["measured_on"] == "the validation split"
+    head.calibrate_on_validation(after, TrainingSection(fit_label_head=True, head_learning_rate=1e-5))
+    assert config.rule_outs[rare]["threshold"] == 0  # a head that learns on is no longer the one that was measured

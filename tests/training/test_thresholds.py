@@ -135,3 +135,24 @@ def test_a_papers_recipe_gets_true_probabilities_and_bounds_and_keeps_its_decisi
     assert (probabilities - true.sigmoid()).abs().mean() < 0.03
     assert (probabilities >= study_thresholds(probabilities, fit.config)).equal(balanced.sigmoid() >= 0.8)
     assert fit.config.rule_outs["Cardiomegaly"]["threshold"] > 0 and not fit.config.operating_points
+
+
+def test_an_unseen_finding_raises_no_alarm_and_its_cases_are_misses():
+    logits, labels = simulated(600)
+    labels[:, 0] = labels[:, 0].flip(0)
+    config = calibrate(logits, labels)
+    assert config.unseen_findings == ["Cardiomegaly"]
+    probabilities, rates = calibrated(logits, config), config.operating_points["sensitive"]["rates"]
+    stated = (probabilities >= study_thresholds(probabilities, config, "sensitive"))[:, 1:3]
+    hits = int((stated & (labels[:, 1:3] == 1)).sum())
+    assert (rates["precision"], rates["recall"]) == pytest.approx(
+        (hits / int(stated.sum()), hits / int(labels[:, :3].sum())), abs=1e-3
+    )
+
+
+def test_hedges_are_true_often_enough_unless_the_point_is_a_loose_one():
+    logits = torch.randn(4000, len(NAMES), generator=torch.Generator().manual_seed(0)) - 2.5
+    labels = (torch.rand(logits.shape, generator=torch.Generator().manual_seed(1)) < logits.sigmoid()).float()
+    points = {name: point["rates"] for name, point in calibrate(logits, labels).operating_points.items()}
+    assert points["sensitive"]["hedged_precision"] < 0.31 <= points["balanced"]["hedged_precision"]
+    assert points["balanced"]["hedged_claims"] >= 30

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +29,7 @@ from .probe import (
     unit_spread,
 )
 from .regions import CachedViews, fit_regions
-from .thresholds import HeldOut, choose_rule_outs, choose_thresholds
+from .thresholds import HeldOut, choose_rule_outs, choose_thresholds, inherited_findings
 
 CROSS_VALIDATION, VALIDATION = "cross-validation within train", "the validation split"
 
@@ -101,7 +101,7 @@ class FindingFit(HeadFit):
             logger.warning("the data has no labels for %s, which stay as they are", ", ".join(unlabelled))
 
     def forget_bounds(self) -> None:
-        self.config.rule_outs = {}
+        self.config.rule_outs = {name: bound for name, bound in self.config.rule_outs.items() if "inherited" in bound}
 
     def calibrate(self, logits: Tensor, limits: ErrorLimits, measured_on: str) -> None:
         self._fit_calibration(logits, _calibration_start(self.config))
@@ -109,20 +109,25 @@ class FindingFit(HeadFit):
 
     def needs_validation(self, settings: TrainingSection) -> bool:
         """Only a fitted head does not: it never changes, and cross-validation has given it more cases."""
-        is_fixed = _is_fixed(settings) and not self.config.reads_context
-        is_bounded = any(bound["measured_on"] == CROSS_VALIDATION for bound in self.config.rule_outs.values())
-        return settings.calibrate or settings.fit_thresholds or not (is_fixed and is_bounded)
+        own = [bound for bound in self.config.rule_outs.values() if "inherited" not in bound]
+        return self._may_change(settings) or not any(bound["measured_on"] == CROSS_VALIDATION for bound in own)
+
+    def _may_change(self, settings: TrainingSection) -> bool:
+        """Whether the run can give a study other probabilities than the fit did."""
+        return settings.calibrate or settings.fit_thresholds or self.config.reads_context or not _is_fixed(settings)
 
     def calibrate_on_validation(self, logits: Tensor, settings: TrainingSection) -> None:
         """Unless the recipe asks for operating points, the same findings count as present as before."""
         config, limits = self.config, ErrorLimits.of(settings)
         wants_points = settings.calibrate or settings.fit_thresholds
         self.forget_bounds()  # they were another epoch's
+        if self._may_change(settings) or not config.operating_points:
+            config.rule_outs = {}
         if wants_points:
             config.operating_points = {}
         if not config.operating_points:
             self._fit_calibration(logits, _uncalibrated(config, is_balanced=not _is_fixed(settings)))
-        held_out = self._held_out(logits, VALIDATION)
+        held_out = replace(self._held_out(logits, VALIDATION), inherited=list(config.rule_outs))
         if wants_points:
             choose_thresholds(config, held_out, limits, self._groups())
         else:
@@ -168,16 +173,22 @@ class FindingFit(HeadFit):
             merit=lambda scores: _mean_auroc(scores, present, calibrating),
             nuisance=levels if sources.any() else None,
         )
-        probabilities = self._add_probe(samples, _standardised(probe, sources == 0), present, calibrating)
+        whole = torch.tensor(_first_places(samples.studies))  # a study is one case, however many samples it gave
+        cases = F.one_hot(sources[whole]).T @ (present & counted)[whole].long()
+        inherited = [] if is_new else inherited_findings(config, cases.amax(0), limits.miss_rate)
+        learned = calibrating & torch.tensor([name not in inherited for name in config.finding_names])
+        probabilities = self._add_probe(samples, _standardised(probe, sources == 0), present, learned)
         area = _mean_auroc(probabilities, present, calibrating)
         logger.info("label head: cross-validated AUROC %.3f", area)
 
-        whole = torch.tensor(_first_places(samples.studies))  # a study is one case, however many samples it gave
-        held_out = HeldOut(probabilities, present, counted, sources, sources == 0, CROSS_VALIDATION).only(whole)
-        choose_thresholds(config, held_out, limits, self._groups())
+        held_out = HeldOut(probabilities, present, counted, sources, sources == 0, CROSS_VALIDATION, inherited)
+        choose_thresholds(config, held_out.only(whole), limits, self._groups())
 
     def _add_probe(self, samples: _Samples, probe: Probe, present: Tensor, counted: Tensor) -> Tensor:
-        """Mix the probe into the head, whose logits are then calibrated. Returns the held-out probabilities."""
+        """Mix the probe into the head, whose logits are then calibrated. Returns the held-out probabilities.
+
+        A finding of which nothing is `counted` keeps its probabilities.
+        """
         scales, offsets = _calibration(self.config)
         inputs = torch.stack([samples.logits * scales + offsets, probe.held_out, torch.ones_like(probe.held_out)])
         start = torch.tensor(samples.prior.start)[:, None]

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -11,13 +11,14 @@ from torch import Tensor
 
 from radscribe.evaluation.clinical import auroc, has_enough_cases
 from radscribe.modeling import ADCNetConfig
-from radscribe.modeling.claim_codes import NO_FINDING
+from radscribe.modeling.claim_codes import MISS_RATE, NO_FINDING
 
 from .calibration import ErrorLimits
 
 LEAST_STUDIES = 5  # of the normal ones, and of the abnormal ones
 LEAST_AUROC = 0.7  # below it, a finding's hedges are right hardly more often than chance
 _LEAST_CASES_TO_JUDGE = 10
+_TRUE_HEDGES, _LEAST_HEDGES = 0.31, 30  # the share of hedged claims that should be true, where there are so many
 _THRESHOLDS = [percent / 100 for percent in range(10, 96)]
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class HeldOut:
         sources: Each study's source as a number. A bound must hold in each source.
         is_main: Which studies are like those that the model is for. They alone set the operating points.
         measured_on: What the studies are, for the card.
+        inherited: The findings that the head reads as the model that it started from did. They keep its thresholds.
     """
 
     probabilities: Tensor
@@ -40,24 +42,29 @@ class HeldOut:
     sources: Tensor
     is_main: Tensor
     measured_on: str
+    inherited: Collection[str] = ()
 
     def only(self, rows: Tensor) -> "HeldOut":
-        return HeldOut(
-            self.probabilities[rows],
-            self.present[rows],
-            self.counted[rows],
-            self.sources[rows],
-            self.is_main[rows],
-            self.measured_on,
-        )
+        return replace(self, **{name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)})
+
+
+def inherited_findings(config: ADCNetConfig, cases: Tensor, miss_rate: float) -> list[str]:
+    """Those with too few `cases` for a bound, where the model has been measured on more. It then knows better."""
+    names = []
+    for name, count in zip(config.finding_names, cases.tolist(), strict=True):
+        if (earlier := config.rule_outs.get(name)) and earlier["cases"] > count:
+            rate = max(miss_rate, earlier["miss_rate"]) or MISS_RATE
+            if rule_out_threshold(range(count), rate) is None:
+                names.append(name)
+    return names
 
 
 def choose_thresholds(
     config: ADCNetConfig, held_out: HeldOut, limits: ErrorLimits, groups: Mapping[str, Collection[str]]
 ) -> None:
     """`groups` are the vocabulary's broad statements, each with the findings that it denies."""
+    choose_rule_outs(config, held_out, limits.miss_rate, groups)  # first, since it tells which findings are unseen
     choose_operating_points(config, held_out.only(held_out.is_main), limits.false_alarms)
-    choose_rule_outs(config, held_out, limits.miss_rate, groups)
 
 
 # Stating a finding.
@@ -70,11 +77,13 @@ class _Rates:
     recall: float
     abnormal_called_normal: float
     normal_called_abnormal: float
+    hedged_precision: float
+    hedged_claims: int
 
 
 @dataclass(frozen=True)
 class _Point:
-    threshold: float
+    thresholds: list[float]
     expected_findings: float
     rates: _Rates
 
@@ -87,28 +96,37 @@ class _Studies:
         self.plain_threshold = config.plain_threshold
         self.counted = held_out.counted & is_finding
         self.present = held_out.present & self.counted
-        self.probabilities = held_out.probabilities * self.counted
+        is_seen = torch.tensor([name not in config.unseen_findings for name in config.finding_names])
+        self.probabilities = held_out.probabilities * (self.counted & is_seen)  # the others are never stated
         self.expected = (held_out.probabilities * is_finding).sum(1)
         self.abnormal = self.present.any(1)
         self.normal = self.counted.any(1) & ~self.abnormal
         self.gates = torch.cat([torch.zeros(1), self.expected[self.normal].sort().values + 1e-4])
 
-    def best_point(self, false_alarms: float) -> _Point:
+    def best_point(self, false_alarms: float, true_hedges: float, fixed: Mapping[int, float]) -> _Point:
         """It calls at most this share of the normal studies abnormal, and within that has the best micro-F1.
 
         F1 alone is no safe guide: its best threshold calls half of the healthy patients ill.
+
+        Args:
+            true_hedges: The share of hedged claims that must be true too, which comes before F1.
+            fixed: By their places, the findings that keep a threshold of their own.
         """
 
-        def rank(point: _Point) -> tuple[float, float]:
-            excess = max(point.rates.normal_called_abnormal - false_alarms, 1e-6)
-            return -excess, point.rates.f1
+        def rank(point: _Point) -> tuple[float, float, float]:
+            rates = point.rates
+            excess = max(rates.normal_called_abnormal - false_alarms, 1e-6)
+            shortfall = max(true_hedges - rates.hedged_precision, 0) if rates.hedged_claims >= _LEAST_HEDGES else 0
+            return -excess, -shortfall, rates.f1
 
-        return max((self._point(threshold, false_alarms) for threshold in _THRESHOLDS), key=rank)
+        places = range(self.present.shape[1])
+        choices = ([fixed.get(place, threshold) for place in places] for threshold in _THRESHOLDS)
+        return max((self._point(thresholds, false_alarms) for thresholds in choices), key=rank)
 
-    def _point(self, threshold: float, false_alarms: float) -> _Point:
+    def _point(self, thresholds: list[float], false_alarms: float) -> _Point:
         """With the lowest `expected_findings` that keeps to the share of false alarms."""
-        weak = self.probabilities >= threshold
-        strong = self.probabilities >= max(threshold, self.plain_threshold)
+        weak = (self.probabilities >= torch.tensor(thresholds)) & (self.probabilities > 0)
+        strong = weak & (self.probabilities >= self.plain_threshold)
         gated = self.expected[self.normal & weak.any(1) & ~strong.any(1)].sort().values
         alarms = strong[self.normal].any(1).sum() + len(gated) - torch.searchsorted(gated, self.gates)
         too_low = int((alarms > false_alarms * self.normal.sum()).sum())
@@ -117,14 +135,17 @@ class _Studies:
         flagged = torch.where(self.expected[:, None] >= gate, weak, strong)
         hits, claims, cases = int((flagged & self.present).sum()), int(flagged.sum()), int(self.present.sum())
         called_abnormal = flagged.any(1).float()
+        hedged = flagged & ~strong
         rates = _Rates(
             f1=2 * hits / (claims + cases),
             precision=hits / max(claims, 1),
             recall=hits / cases,
             abnormal_called_normal=1 - float(called_abnormal[self.abnormal].mean()),
             normal_called_abnormal=float(called_abnormal[self.normal].mean()),
+            hedged_precision=int((hedged & self.present).sum()) / max(int(hedged.sum()), 1),
+            hedged_claims=int(hedged.sum()),
         )
-        return _Point(threshold, gate, rates)
+        return _Point(thresholds, gate, rates)
 
 
 def choose_operating_points(config: ADCNetConfig, held_out: HeldOut, false_alarms: Mapping[str, float]) -> None:
@@ -140,14 +161,15 @@ def choose_operating_points(config: ADCNetConfig, held_out: HeldOut, false_alarm
     facts = {"studies": int((studies.abnormal | studies.normal).sum()), "measured_on": held_out.measured_on}
     points: dict[str, dict[str, Any]] = {}
     for name, share in false_alarms.items():
-        best = studies.best_point(share)
         before = config.operating_points.get(name, {}).get("thresholds", config.thresholds.values())
-        thresholds = dict(zip(config.finding_names, before, strict=True))
-        thresholds |= {finding: best.threshold for finding in thresholds if is_labelled[finding]}
-        if NO_FINDING in thresholds:
-            thresholds[NO_FINDING] = 0.5
+        fixed = {
+            place: 0.5 if finding == NO_FINDING else threshold
+            for place, (finding, threshold) in enumerate(zip(config.finding_names, before, strict=True))
+            if not is_labelled[finding] or finding in held_out.inherited
+        }
+        best = studies.best_point(share, _TRUE_HEDGES if share <= false_alarms["balanced"] else 0.0, fixed)
         points[name] = {
-            "thresholds": list(thresholds.values()),
+            "thresholds": best.thresholds,
             "expected_findings": round(best.expected_findings, 4),
             "rates": {key: round(rate, 4) for key, rate in asdict(best.rates).items()} | facts,
         }
@@ -187,7 +209,8 @@ def choose_rule_outs(
 ) -> None:
     """Set `rule_outs` and `unseen_findings`. A broad statement is one more finding: any of its group.
 
-    What the studies have no label for keeps its bound, unless that allows more misses than `miss_rate`.
+    What the studies have no label for keeps its bound, unless that allows more misses than `miss_rate`. So does what
+    is inherited, until the studies have enough cases for a bound of their own.
     """
     findings = [name for name in config.finding_names if name != NO_FINDING]
     members = {name: [name] for name in findings}
@@ -199,14 +222,19 @@ def choose_rule_outs(
 
     bounds, unseen = {}, set(config.unseen_findings)
     for name, group in members.items():
-        earlier = config.rule_outs.get(name)
-        if earlier and earlier["miss_rate"] <= miss_rate and not any(is_labelled[finding] for finding in group):
-            bounds[name] = earlier
-            continue
         columns = [config.finding_names.index(finding) for finding in group]
         # The true cases of half of a group say nothing of the other half.
         is_whole = all(is_labelled[finding] for finding in group)
         cases = [_cases_of(source, columns) for source in sources] if is_whole else []
+        has_enough = any(rule_out_threshold(each.true, miss_rate) is not None for each in cases)
+        earlier = config.rule_outs.get(name)
+        if earlier and earlier["miss_rate"] <= miss_rate and set(earlier.get("findings", group)) == set(group):
+            if not has_enough and set(group) <= set(held_out.inherited):
+                bounds[name] = earlier | {"inherited": True}
+                continue
+            if not any(is_labelled[finding] for finding in group):
+                bounds[name] = earlier
+                continue
         area = _mean_auroc(cases)
         if area is not None:
             unseen = unseen | {name} if area < LEAST_AUROC else unseen - {name}
