@@ -3,7 +3,7 @@
 1. Labels, and the label head's loss.
 2. A fitted head on the tower's features, which also says where a finding is.
 3. Calibrated probabilities and thresholds, under the word of the caller.
-4. Claims: what the decoder is told of each finding.
+4. Claims: what the decoder is told to state, and what it may deny.
 5. The indication.
 """
 
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
-from .claim_codes import CERTAINTIES, HEDGED, NO_FINDING, SIDES, NamedFindings, finding_codes, point_codes
+from .claim_codes import CERTAINTIES, HEDGED, NO_FINDING, SIDES, ZONES, NamedFindings, finding_codes, point_codes
 from .configuration_adcnet import ADCNetConfig
 from .layers import EncoderLayer, SinusoidalEmbeddings, Tokens, masked_mean, pool_grid, sent
 
@@ -194,6 +194,21 @@ class RegionHead(nn.Module):
         return torch.cat([frontal, _LATERAL_WEIGHT * lateral], dim=1)
 
 
+def map_heights(maps: Tensor) -> Tensor:
+    """(batch, findings): how far down the middle of each finding's maps lies, from -1 at the top to 1."""
+    grid = math.isqrt(maps.shape[-1])
+    rows = maps.float().unflatten(-1, (grid, grid)).sum((2, 4))
+    heights = (2 * torch.arange(grid, device=maps.device) + 1) / grid - 1
+    return (rows * heights).sum(-1) / rows.sum(-1).clamp(min=1e-6)
+
+
+def zone_logits(heights: Tensor, fits: Tensor) -> Tensor:
+    """(batch, findings, 4), in the order of `ZONES`. The first stands for any other place, such as a hilum."""
+    lean = fits[:, 3] * heights
+    level = torch.zeros_like(lean)
+    return torch.stack([level, -lean, level, lean], dim=-1) + F.pad(fits[:, :3], (1, 0))
+
+
 def region_head_losses(
     side_logits: Tensor | None, side_targets: Tensor | None, lateral_logits: Tensor | None, lateral_views: Tensor | None
 ) -> list[Tensor]:
@@ -281,7 +296,7 @@ def settle(
     probabilities: Tensor,
     *,
     flagged: Tensor,
-    sides: Tensor | None,
+    head: HeadOutput,
     supplied: FindingCodes,
     labels: Tensor | None,
     told_claims: Tensor | None,
@@ -294,52 +309,86 @@ def settle(
     if told_claims is not None:
         states = choose_states(told_claims[..., 0] >= POSSIBLE, None, supplied.values, config)
         return states, _overruled_claims(told_claims, supplied)
+    if config.deniable:  # such a decoder is told no more than the checker will accept
+        flagged = flagged & sent([name not in config.unseen_findings for name in config.finding_names], flagged)
     states = choose_states(flagged, labels, supplied.values, config)
     if not (config.claims or config.operating_points):
         return states, None
-    return states, grade(probabilities, sides, flagged, states, supplied, config)
+    return states, grade(probabilities, head, flagged, states, supplied, config)
 
 
 def _overruled_claims(claims: Tensor, supplied: FindingCodes) -> Tensor:
-    certainty, side = claims.unbind(-1)
+    certainty, side, *zone = claims.unbind(-1)
     is_cleared = supplied.values == 0
     certainty = certainty.masked_fill(supplied.values == 1, LIKELY).masked_fill(supplied.values == HEDGED, POSSIBLE)
     certainty = certainty.masked_fill(is_cleared, UNLIKELY)
     side = torch.where(supplied.sides != 0, supplied.sides.clamp(min=0), side).masked_fill(is_cleared, 0)
-    return torch.stack([certainty, side], dim=-1)
+    return torch.stack([certainty, side, *(each * supplied.values.isnan() for each in zone)], dim=-1)
 
 
 def grade(
     probabilities: Tensor,
-    sides: Tensor | None,
+    head: HeadOutput,
     flagged: Tensor,
     states: Tensor,
     supplied: FindingCodes,
     config: ADCNetConfig,
 ) -> Tensor:
-    """(batch, findings, 2): each finding's place in `CERTAINTIES` and in `SIDES`.
+    """(batch, findings, 3): each finding's place in `CERTAINTIES`, in `SIDES` and in `ZONES`.
 
     Args:
-        sides: The head's probabilities of left, right and both.
         flagged, states: What the head alone counts as present, and what does after the caller's word.
     """
     given, given_sides = supplied
     is_plain = (given == 1) | (given.isnan() & (probabilities >= config.plain_threshold))
     stated = torch.where(is_plain, LIKELY, POSSIBLE)
     unstated = torch.where((probabilities >= config.doubt_threshold) & given.isnan(), UNSURE, UNLIKELY)
-    side = torch.zeros_like(given_sides)
-    if sides is not None:
-        chance, best = sides.max(-1)
+    side = zone = torch.zeros_like(given_sides)
+    if head.sides is not None:
+        chance, best = head.sides.max(-1)
         learned = set(config.sided_findings) - set(config.unlearned_sides)
         is_sided = sent([name in learned for name in config.finding_names], flagged)
         is_sure = chance >= torch.where(best == 2, config.side_thresholds[1], config.side_thresholds[0])
         side = (best + 1) * (is_sure & is_sided & flagged & (chance > 0))
     side = torch.where(given_sides != 0, given_sides.clamp(min=0), side) * states
-    return torch.stack([torch.where(states, stated, unstated), side], dim=-1)
+    if head.maps is not None and config.zone_fits:
+        fits = sent([config.zone_fits.get(name, [0.0] * 4) for name in config.finding_names], probabilities)
+        chance, best = zone_logits(map_heights(head.maps), fits).softmax(-1).max(-1)
+        is_zoned = sent([name in config.zone_fits for name in config.finding_names], flagged)
+        has_map = head.maps.sum((2, 3)) > 0
+        zone = best * ((chance >= config.zone_threshold) & is_zoned & has_map & flagged & given.isnan())
+    return torch.stack([torch.where(states, stated, unstated), side, zone], dim=-1)
+
+
+def allowed_denials(probabilities: Tensor, claims: Tensor, given: Tensor, config: ADCNetConfig) -> Tensor:
+    """(batch, deniable): what the checker will let a text deny. `rule_outs_of` is the same rule for one study."""
+    names, bounds = config.finding_names, config.rule_outs
+    is_free, is_cleared = given.isnan(), given == 0
+    is_seen = sent([name not in config.unseen_findings for name in names], is_free)
+    is_suspected = (claims[..., 0] != UNLIKELY) & (is_seen | ~is_free)
+    lowest = sent([bounds.get(name, {}).get("threshold", 0.0) for name in names], probabilities)
+    is_ruled_out = is_cleared | (is_free & is_seen & ~is_suspected & (probabilities < lowest))
+
+    # A broad statement with a bound of its own is held to that. Anything else needs each of its findings ruled out.
+    groups = [bounds.get(name, {}).get("findings", [name]) for name in config.deniable]
+    members = sent([[name in group for name in names] for group in groups], is_free)  # (deniable, findings)
+    is_known = sent([set(group) <= set(names) for group in groups], is_free)
+    broad = [bounds[name]["threshold"] if name in bounds and name not in names else 0.0 for name in config.deniable]
+    limits = sent(broad, probabilities)
+
+    def in_any(marked: Tensor) -> Tensor:
+        return (marked[:, None] & members).any(-1)
+
+    chance_of_none = ((1 - probabilities * is_free).clamp(min=1e-12).log()[:, None] * members).sum(-1).exp()
+    is_bounded = ~in_any(is_suspected) & (1 - chance_of_none < limits)
+    return is_known & ((is_bounded & (limits > 0)) | (~in_any(~is_ruled_out) & (limits == 0)))
 
 
 class ClaimTokens(nn.Module):
-    """A token for each finding that is not unlikely, after one that is always there."""
+    """A token that holds all that may be denied, and then one for each finding that is to be stated.
+
+    Without `deniable` the first holds nothing, zones are not told, and a finding that is unsure has a token too.
+    """
 
     def __init__(self, config: ADCNetConfig) -> None:
         super().__init__()
@@ -347,15 +396,23 @@ class ClaimTokens(nn.Module):
         self.findings = nn.Embedding(len(config.finding_names), config.hidden_size)
         self.certainties = nn.Embedding(len(CERTAINTIES), config.hidden_size)
         self.sides = nn.Embedding(len(SIDES), config.hidden_size)
+        self.zones = nn.Embedding(len(ZONES), config.hidden_size) if config.deniable else None
+        self.denials = nn.Embedding(len(config.deniable), config.hidden_size) if config.deniable else None
         self.norm = nn.LayerNorm(config.hidden_size)
 
-    def forward(self, claims: Tensor) -> Tokens:
+    def forward(self, claims: Tensor, denials: Tensor | None) -> Tokens:
         """(batch, 1 + findings) tokens."""
-        certainty, side = claims.unbind(-1)
+        certainty, side, *zone = claims.unbind(-1)
         names = self.findings(torch.arange(claims.shape[1], device=claims.device))
         tokens = names + self.certainties(certainty) + self.sides(side)
-        mask = (certainty != UNLIKELY) & sent(self.is_finding, claims, torch.bool)
         first = self.certainties(torch.full_like(certainty[:, :1], UNLIKELY))
+        has_token = certainty != UNLIKELY
+        if self.zones is not None and self.denials is not None and denials is not None:
+            tokens = tokens + self.zones(zone[0] if zone else torch.zeros_like(side))
+            each = self.denials(torch.arange(denials.shape[1], device=claims.device))
+            first = first + ((denials.to(each.dtype) - 0.5) @ each)[:, None].to(first.dtype)
+            has_token = certainty >= POSSIBLE
+        mask = has_token & sent(self.is_finding, claims, torch.bool)
         mask = torch.cat([torch.ones_like(mask[:, :1]), mask], dim=1)
         return Tokens(self.norm(torch.cat([first, tokens], dim=1)), mask)
 

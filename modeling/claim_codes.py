@@ -9,11 +9,13 @@ from typing import Any
 
 NO_FINDING = "No Finding"
 SIDES = (None, "left", "right", "bilateral")
+ZONES = (None, "upper", "middle", "lower")
 # A report may deny the first, is silent on the second, hedges the third and states the last.
 CERTAINTIES = ("unlikely", "unsure", "possible", "likely")
 MISS_RATE = 0.1  # by default, the share of a finding's true cases in which it may be denied
 NOT_CLAIMED = "other"  # a facet's value for an image that is none of the rest
 _FACET_THRESHOLD = 0.7
+PLAIN_BOX_FIT = (0.0, 0.0, 1.0, 1.0, 0.25, 0.25)  # a quarter of the picture each way, around the middle of the map
 
 NamedFindings = Mapping[str, bool | str] | Sequence[Mapping[str, bool | str]]
 NamedFacets = Mapping[str, str] | Sequence[Mapping[str, str]]
@@ -109,10 +111,11 @@ def describe_findings(
     """One study's findings, for a result: what may be said of each. The decoder may have been told more.
 
     A finding that is `given` is the caller's word, and one that is not `assessed` is one that the head cannot see.
-    Only one that is `ruled_out` may be denied.
+    Only one that is `ruled_out` may be denied. Only one that the head itself flags has a `zone` or a `box`.
 
     Args:
-        may_deny, may_side: Whether the images can support a denial, and a side. The caller's word needs neither.
+        may_deny, may_side: Whether the images can support a denial or a zone, and a side. The caller's word needs
+            neither.
     """
     count = len(config.finding_names)
     probabilities, thresholds = encoding.finding_probabilities[study].tolist(), encoding.thresholds[study].tolist()
@@ -121,6 +124,7 @@ def describe_findings(
     graded = _study_row(encoding, "claims", study) or _graded(
         probabilities, encoding.finding_states[study], given, config
     )
+    maps: Any = getattr(encoding, "finding_maps", None)
 
     claims = {}
     for place, name in enumerate(config.finding_names):
@@ -134,16 +138,65 @@ def describe_findings(
             is_ruled_out = given[place] == 0
         else:
             is_ruled_out = may_deny and certainty == "unlikely" and probability < _rule_out_threshold(name, config)
+        _, side, *zone = graded[place]
+        is_seen = not is_given and certainty in ("possible", "likely")
+        has_box = is_seen and maps is not None and (name in getattr(config, "box_fits", ()) or side > 0)
         claims[name] = {
             "probability": probability,
             "threshold": round(thresholds[place], 6),
             "certainty": certainty,
-            "side": SIDES[graded[place][1]] if has_side else None,
+            "side": SIDES[side] if has_side else None,
+            "zone": ZONES[zone[0]] if zone and is_seen and may_deny else None,
+            "box": box_of(maps[study][place].tolist(), name, SIDES[side], config) if has_box else None,
             "ruled_out": is_ruled_out,
             "assessed": is_assessed,
             "given": is_given,
         }
     return claims
+
+
+def box_of(maps: Sequence[Sequence[float]], name: str, side: str | None, config: Any) -> dict[str, Any] | None:
+    """A finding's `view`, and its `x`, `y`, `width` and `height` as shares of the square that the model saw.
+
+    A fit holds where the box's centre starts across and down, how far it follows the map's, and the box's size. That
+    of a finding with sides is for the picture's left half, and is mirrored for the other.
+
+    Args:
+        maps: For each view, the finding's weight in each region.
+    """
+    view = max(range(len(maps)), key=lambda each: max(maps[each]))
+    if not any(maps[view]):
+        return None
+    halves: list[str | None] = [None]
+    if name in config.sided_findings:
+        heavier = max(("right", "left"), key=lambda half: map_centre(maps[view], half)[0])
+        halves = ["right", "left"] if side == "bilateral" else [side or heavier]
+    x, y, across, down, width, height = getattr(config, "box_fits", {}).get(name, PLAIN_BOX_FIT)
+    columns, rows = [], []
+    for half in halves:
+        _, map_x, map_y = map_centre(maps[view], half)
+        middle_x, middle_y = x + across * map_x, y + down * map_y
+        middle_x = 1 - middle_x if half == "left" else middle_x
+        columns += [middle_x - width / 2, middle_x + width / 2]
+        rows += [middle_y - height / 2, middle_y + height / 2]
+    left, top, right, bottom = max(min(columns), 0), max(min(rows), 0), min(max(columns), 1), min(max(rows), 1)
+    return {"view": view, "x": left, "y": top, "width": right - left, "height": bottom - top}
+
+
+def map_centre(regions: Sequence[float], side: str | None) -> tuple[float, float, float]:
+    """A map's weight on one of the patient's sides, or on both, and its middle there: across and down, from 0 to 1.
+
+    The patient's left is the picture's right half, and is measured from the right edge. Weights count by their square,
+    so that the middle lies near the peak.
+    """
+    grid, weight, squares, across, down = math.isqrt(len(regions)), 0.0, 1e-30, 0.0, 0.0
+    for place, value in enumerate(regions):
+        row, column = divmod(place, grid)
+        column = grid - 1 - column if side == "left" else column
+        if side is None or column < grid // 2:
+            weight, squares = weight + value, squares + value**2
+            across, down = across + value**2 * (column + 0.5), down + value**2 * (row + 0.5)
+    return weight, across / squares / grid, down / squares / grid
 
 
 def rule_outs_of(claims: Mapping[str, Mapping[str, Any]], config: Any, may_deny: bool = True) -> dict[str, bool]:

@@ -60,11 +60,17 @@ class ADCNetConfig(RadscribeConfig):
             share of `absent_denied`, the `auroc`, and a broad statement's `findings`. What has none is never denied.
         miss_rate: The share of true cases that the last calibration allowed to be denied.
         unseen_findings: Those that the head tells hardly better than chance. They are neither stated nor denied.
+        deniable: The findings and broad statements for which a decoder with `claims` is told whether it may deny
+            them. Without any, it is told only which findings are not unlikely.
         detail: The default text. In `"verified"` every sentence is supported; `"full"` is the decoder's own. If it is
             not given, a model with `claims` has the first.
         sided_findings: Those that can lie on one side.
         unlearned_sides: Those of them whose side the head was never shown. Only a caller can give these one.
         side_thresholds: The probabilities from which one side is stated, and both sides.
+        zone_fits: For each finding whose zone the head has learned: an offset for each of the three zones, and the
+            weight of its map's height. See `zone_logits`.
+        zone_threshold: The probability from which a zone is stated.
+        box_fits: For each finding whose boxes the head has learned: how a box follows its map. See `box_of`.
         finding_frequencies: Each finding's share of the training studies, which balances the label loss.
             `None` weighs present and absent alike.
         uncertain_policy: What a label of -1 counts as.
@@ -108,10 +114,14 @@ class ADCNetConfig(RadscribeConfig):
     rule_outs: dict[str, dict[str, Any]] = field(default_factory=dict)
     miss_rate: float | int = MISS_RATE
     unseen_findings: list[str] = field(default_factory=list)
+    deniable: list[str] = field(default_factory=list)
     detail: Literal["verified", "full"] | None = None
     sided_findings: list[str] = field(default_factory=list)
     unlearned_sides: list[str] = field(default_factory=list)
     side_thresholds: list[float] = field(default_factory=lambda: [0.53, 0.75])
+    zone_fits: dict[str, list[float]] = field(default_factory=dict)
+    zone_threshold: float | int = 0.8
+    box_fits: dict[str, list[float]] = field(default_factory=dict)
     finding_frequencies: list[float] | None = None
     uncertain_policy: Literal["present", "absent", "ignore"] = "present"
     label_source: Literal["labels", "predicted", "mix"] = "labels"
@@ -152,7 +162,9 @@ class ADCNetConfig(RadscribeConfig):
             )
         if len(self.side_thresholds) != 2:
             raise ValueError("side_thresholds must hold two values: for one side, and for both")
-        self._require_fraction("plain_threshold", "doubt_threshold")
+        if self.deniable and not self.claims:
+            raise ValueError("deniable needs claims")
+        self._require_fraction("plain_threshold", "doubt_threshold", "zone_threshold")
 
     def validate_rule_outs(self) -> None:
         self._require_fraction("miss_rate")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PIPELINES = {"radiology-report": {"impl": "processing_radscribe.RadiologyReportPipeline", "pt": ["AutoModel"]}}
 

@@ -35,6 +35,7 @@ from .adcnet_claims import (
     HeadOutput,
     Indication,
     RegionHead,
+    allowed_denials,
     calibrated,
     fitted_head,
     label_loss,
@@ -134,6 +135,7 @@ class ADCNetEncoder(nn.Module):
         claims: Tensor | None = None,
         operating_point: str | Tensor | None = None,
         layout: BatchLayout | None = None,
+        denials: Tensor | None = None,
     ) -> ADCNetEncoding:
         """The arguments are those of `ADCNetForConditionalGeneration.forward`."""
         features, view_mask = self.view_features(pixel_values, region_features, view_mask, layout)  # V_p, 3.1.1
@@ -143,7 +145,7 @@ class ADCNetEncoder(nn.Module):
         found = self.decide_findings(head, operating_point, findings, finding_labels, claims)  # Eq. 7
         fused, consistency = self.fuse_findings(regions, view_mask, found.states)  # ACFF, Eq. 8 to 10
         filtered, image = self.filter_regions(fused)  # FRFA, Eq. 11, 12, 16
-        memory = self.decoder_memory(image, indication, found.claims)
+        memory = self.decoder_memory(image, indication, found, denials)
 
         return ADCNetEncoding(
             last_hidden_state=memory.states,
@@ -247,7 +249,7 @@ class ADCNetEncoder(nn.Module):
         states, claims = settle(
             probabilities,
             flagged=probabilities >= thresholds,  # Eq. 7
-            sides=head.sides,
+            head=head,
             supplied=given,
             labels=finding_labels if self.training else None,
             told_claims=claims,
@@ -281,13 +283,17 @@ class ADCNetEncoder(nn.Module):
             raise ValueError("this model was not trained to read an indication")
         return None if self.context is None else self.context(context_ids, features)
 
-    def decoder_memory(self, image: Tokens | None, indication: Indication | None, claims: Tensor | None) -> Tokens:
+    def decoder_memory(
+        self, image: Tokens | None, indication: Indication | None, found: StudyFindings, denials: Tensor | None
+    ) -> Tokens:
         """The paper's decoder reads the image's tokens alone. Those of an indication and of claims follow them."""
         parts = [] if image is None else [image]
         if indication is not None:
             parts.append(indication.tokens)
-        if self.claim_tokens is not None:
-            parts.append(self.claim_tokens(claims))
+        if self.claim_tokens is not None and found.claims is not None:
+            if denials is None and self.config.deniable:
+                denials = allowed_denials(found.probabilities, found.claims, found.given.values, self.config)
+            parts.append(self.claim_tokens(found.claims, denials))
         return Tokens.joined(parts)
 
 
@@ -480,6 +486,7 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         side_targets: Tensor | None = None,
         lateral_views: Tensor | None = None,
         layout: BatchLayout | None = None,
+        denials: Tensor | None = None,
         **text_inputs: None,
     ) -> RadscribeOutput:
         """Score a report, or with images alone give the finding probabilities.
@@ -497,6 +504,7 @@ class ADCNetForConditionalGeneration(RadscribeModel):
             region_features: The tower's output, (batch, views, regions, width), in place of `pixel_values`.
             context_ids: The indication's token ids, padded with -100.
             claims: What the report in `labels` claims, in place of the head's claims. `findings` overrule it too.
+            denials: What that report may deny, (batch, deniable), in place of what the head rules out.
             side_targets: For the region head, (batch, findings): 0 unknown, 1 left, 2 right, 3 both.
             lateral_views: For the region head, (batch, views): 1 lateral, 0 frontal, -1 unknown.
             layout: The batch's sizes, from radscribe's training. It changes no result, and saves waiting for a GPU.
@@ -507,7 +515,9 @@ class ADCNetForConditionalGeneration(RadscribeModel):
         if layout and isinstance(findings, Tensor):  # training's own, and a check of their values would wait for them
             findings = FindingCodes(findings.float(), torch.zeros_like(findings, dtype=torch.long))
         encoding = encoder_outputs or self.encoder(
-            pixel_values, view_mask, findings, finding_labels, region_features, context_ids, claims, layout=layout
+            *(pixel_values, view_mask, findings, finding_labels, region_features, context_ids, claims),
+            layout=layout,
+            denials=denials,
         )
         # Eq. 20 and 21: the decoder, which embeds its words by Eq. 1 to 4, and the text's loss (L_d).
         output = self.decode(

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from .lexicon import FACET_WORDING
 from .reader import Claim, Claims, named_facets, read_caption, read_report, read_statements
-from .text import split_sentences, split_words
+from .text import HEADING, split_sentences, split_words
 from .vocabulary import Vocabulary
 
 Verdict = Literal["supported", "not_assessed", "doubtful", "contradicted"]
@@ -20,8 +20,10 @@ VERDICTS: tuple[Verdict, ...] = ("supported", "not_assessed", "doubtful", "contr
 # It stands in a section of which nothing is left, so that silence is not taken for a normal study.
 NOTHING_RULED_OUT = "Anything not named here is not ruled out."
 
+MOST_IN_AN_IMPRESSION = 3
+
 # No head looks at these, so a sentence that names one says more than the reader reports.
-_UNMEASURED = re.compile(
+UNMEASURED = re.compile(
     r"trache(?!ost)|adenopathy|lymph|\bhil(?:a|um)\b|hilar (?:contour|structure|region)|abdom|peritone|soft[ -]tissue"
     r"|free (?:\w+ )?(?:air|gas)|pneumomediastin|subcutaneous|foreign bod|tubercul|\bairways?\b|pericardi",
     re.IGNORECASE,
@@ -33,8 +35,8 @@ class Evidence:
     """What a label head made of one study.
 
     Args:
-        claims: As in a result: each finding's `certainty` and `side`, whether the head can see it (`assessed`),
-            and whether the caller set it (`given`).
+        claims: As in a result: each finding's `certainty`, `side` and `zone`, whether the head can see it
+            (`assessed`), and whether the caller set it (`given`).
         rule_outs: For each finding and broad statement that has a bound on false denials for this study, whether it
             is ruled out. One that is missing can neither be denied nor be said to be wrongly denied.
     """
@@ -105,7 +107,7 @@ def _judge(sentence: str, claims: Claims, evidence: Evidence, vocabulary: Vocabu
         if not (claim.is_stated and name in implied)
     ]
     judgements += [_judge_broad(name, group, evidence) for name, group in claims.broad.items()]
-    if unmeasured := _UNMEASURED.search(sentence):
+    if unmeasured := UNMEASURED.search(part_heading(sentence, vocabulary)[1]):
         judgements.append(Judgement("not_assessed", f"The model does not look at this: {_word_at(unmeasured)}."))
     return _worst(judgements or [Judgement("not_assessed", "This names no finding that the model knows.")])
 
@@ -121,6 +123,9 @@ def _judge_statement(name: str, claim: Claim, evidence: Evidence) -> Judgement:
     side = evidence.claims[name].get("side")
     if claim.side and side and claim.side != side:
         return Judgement("doubtful", f"The model has {name} as {side}, not {claim.side}.")
+    zone = evidence.claims[name].get("zone")
+    if claim.zone and zone and claim.zone != zone:
+        return Judgement("doubtful", f"The model has {name} in the {zone} zone, not the {claim.zone}.")
     if claim.side and not side:
         return Judgement("supported", f"The side of {name} is not checked.")
     return Judgement("supported")
@@ -164,6 +169,14 @@ def _word_at(match: re.Match[str]) -> str:
     return (re.split(r"\W", before)[-1] + match[0] + re.split(r"\W", after)[0]).lower()
 
 
+def part_heading(statement: str, vocabulary: Vocabulary) -> tuple[str, str]:
+    """Its heading, such as "LUNGS:", and the rest. In "Pneumothorax: none" the finding is no heading."""
+    found = HEADING.match(statement)
+    if found is None or read_report(f"{found[1][:-1]}.", vocabulary).findings:
+        return "", statement
+    return found[1], statement[found.end() :]
+
+
 def verify_report(
     sections: Mapping[str, str], evidence: Evidence, vocabulary: Vocabulary
 ) -> tuple[dict[str, str], list[dict[str, str]]]:
@@ -174,27 +187,62 @@ def verify_report(
     verified: dict[str, str] = {}
     changes = []
     for section, text in sections.items():
-        is_brief = section == "impression"
-        kept: list[str] = []
-        for statement in read_statements(text, vocabulary):
-            if not (reason := _fault(statement.text, statement.claims, evidence, vocabulary)):
-                if statement.text not in kept:
-                    kept.append(statement.text)
-                continue
-            added = _new(_supported_parts(statement.claims, evidence, vocabulary, is_brief), kept, vocabulary)
-            kept += added
-            changes.append({"section": section, "removed": statement.text, "added": " ".join(added), "reason": reason})
+        kept, mended = _mended(text, evidence, vocabulary, is_brief=section == "impression")
+        changes += [{"section": section, **change} for change in mended]
 
-        # An impression that has lost everything repeats the findings above it.
-        above = _stated(" ".join(verified.values()), vocabulary) if not kept else frozenset()
-        wanted = [name for name in evidence.claims if name in evidence.likely or name in above]
-        omitted = _new((_sentence_for(name, evidence, vocabulary, is_brief) for name in wanted), kept, vocabulary)
-        if not (kept or omitted):
+        wanted = evidence.likely
+        if verified:  # An impression need not repeat every finding. One that has lost everything gives the likeliest.
+            above = _stated(" ".join(verified.values()), vocabulary) if text and not kept else frozenset()
+            wanted = sorted(above & evidence.claims.keys(), key=lambda name: (-_probability(name, evidence), name))
+            wanted = wanted[:MOST_IN_AN_IMPRESSION]
+        sentences = (_sentence_for(name, evidence, vocabulary, is_brief=bool(verified)) for name in wanted)
+        omitted = _new(sentences, kept, vocabulary)
+        if not (kept or omitted) and (text or not verified):
             omitted = [NOTHING_RULED_OUT]
         reason = "Nothing in this section is supported." if omitted == [NOTHING_RULED_OUT] else "This was left out."
         changes += [{"section": section, "removed": "", "added": each, "reason": reason} for each in omitted]
         verified[section] = " ".join([*omitted, *kept])
     return verified, changes
+
+
+def _probability(name: str, evidence: Evidence) -> float:
+    return 1.0 if evidence.is_given(name) else evidence.claims[name].get("probability", 0.0)
+
+
+def _mended(
+    text: str, evidence: Evidence, vocabulary: Vocabulary, is_brief: bool
+) -> tuple[list[str], list[dict[str, str]]]:
+    """A section's supported sentences, and the changes. A heading stays as long as anything under it does."""
+    kept: list[str] = []
+    changes, waiting = [], ""
+    for statement in read_statements(text, vocabulary):
+        heading, rest = part_heading(statement.text, vocabulary)
+        waiting = heading or waiting
+        reason = _fault(statement.text, statement.claims, evidence, vocabulary)
+        if reason := reason or _lacks_own_sentence(rest, statement.claims, evidence, vocabulary):
+            added = _new(_supported_parts(statement.claims, evidence, vocabulary, is_brief), kept, vocabulary)
+            changes.append({"removed": statement.text, "added": " ".join(added), "reason": reason})
+        else:
+            added = [] if statement.text in kept else [rest]
+        if added and waiting:
+            added[0], waiting = f"{waiting} {added[0]}", ""
+        kept += added
+    return kept, changes
+
+
+def _lacks_own_sentence(sentence: str, claims: Claims, evidence: Evidence, vocabulary: Vocabulary) -> str:
+    """A vocabulary's own sentence for a finding takes the place of the decoder's."""
+    for name, claim in claims.findings.items():
+        own = vocabulary.sentences.get(name, {})
+        if claim.is_stated and "present" in own:
+            wanted = _sentence_for(name, evidence, vocabulary, is_brief=False)
+        elif not claim.is_stated and "absent" in own:
+            wanted = own["absent"]
+        else:
+            continue
+        if sentence != wanted:
+            return f"The vocabulary has its own sentence for {name}."
+    return ""
 
 
 def _fault(sentence: str, claims: Claims, evidence: Evidence, vocabulary: Vocabulary) -> str:
@@ -206,8 +254,10 @@ def _fault(sentence: str, claims: Claims, evidence: Evidence, vocabulary: Vocabu
         return "The model neither compares nor measures."
     for name in claims.stated:
         claim = claims.findings[name]
-        if claim.zone or claim.grade:
-            return f"The zone and grade of {name} are not checked."
+        if claim.grade:
+            return f"The grade of {name} is not checked."
+        if claim.zone and claim.zone != evidence.claims.get(name, {}).get("zone"):
+            return f"The zone of {name} is not checked."
         if (
             claim.state == "present"
             and evidence.certainty(name) == "possible"
@@ -227,8 +277,9 @@ def _supported_parts(claims: Claims, evidence: Evidence, vocabulary: Vocabulary,
         if name in claims.stated and evidence.is_flagged(name):
             yield _sentence_for(name, evidence, vocabulary, is_brief)
     named = [name for name in claims.findings if name in claims.denied]
-    for name in [*claims.broad, *named]:
-        sentence = _denial_for(name, vocabulary)
+    reworded = [name for name in named if "absent" in vocabulary.sentences.get(name, {})]
+    for name in [*reworded, *claims.broad, *named]:
+        sentence = denial_for(name, vocabulary)
         if sentence and not _fault(sentence, read_report(sentence, vocabulary), evidence, vocabulary):
             yield sentence
 
@@ -257,11 +308,9 @@ def _stated(text: str, vocabulary: Vocabulary) -> frozenset[str]:
 
 def _sentence_for(name: str, evidence: Evidence, vocabulary: Vocabulary, is_brief: bool) -> str:
     """What the head claims of a flagged finding, and no more."""
-    is_hedged = evidence.certainty(name) != "likely"
-    for side in (evidence.claims[name].get("side"), None):
-        if pair := sentences_for(name, is_hedged, side, vocabulary):
-            return pair[is_brief]
-    return _named(name, is_hedged)
+    is_hedged, claim = evidence.certainty(name) != "likely", evidence.claims[name]
+    pair = nearest_sentences(name, is_hedged, claim.get("side"), claim.get("zone"), vocabulary)
+    return pair[is_brief] if pair else _named(name, is_hedged)
 
 
 def _named(name: str, is_hedged: bool) -> str:
@@ -278,7 +327,7 @@ def _unworded(evidence: Evidence, vocabulary: Vocabulary) -> dict[str, str]:
     }
 
 
-# Plain English for a claim. The checker mends texts with it, and a model that writes from claims learns it.
+# Plain English for a claim. The checker mends texts with it, and a model learns it where its reports have no words.
 
 # What follows "There": without a side, on one side, and on both.
 _PHRASES: dict[str, tuple[str, ...]] = {
@@ -344,31 +393,88 @@ _DENIALS = {
 
 
 @functools.lru_cache(maxsize=4096)
-def sentences_for(name: str, is_hedged: bool, side: str | None, vocabulary: Vocabulary) -> tuple[str, str] | None:
+def sentences_for(
+    name: str, is_hedged: bool, side: str | None, vocabulary: Vocabulary, zone: str | None = None
+) -> tuple[str, str] | None:
     """A sentence for the findings and a shorter one for the impression. `None` if none reads back as this claim."""
-    wanted = ("uncertain" if is_hedged else "present", side)
-    for phrases in _phrases_of(name, vocabulary):
-        form = 0 if side is None or len(phrases) == 1 else 2 if side == "bilateral" else 1
-        verb, _, thing = phrases[form].replace("{}", side or "").partition(" ")
-        bare = _bare(thing)
-        if is_hedged:
-            pair = (f"There may be {thing}.", f"Possible {bare}.")
-        else:
-            pair = (f"There {verb} {thing}.", f"{bare[0].upper()}{bare[1:]}.")
+    wanted = ("uncertain" if is_hedged else "present", side, zone)
+    for pair in _candidates(name, is_hedged, side, zone, vocabulary):
         claims = [read_report(sentence, vocabulary).findings.get(name) for sentence in pair]
-        if all(claim and (claim.state, claim.side) == wanted for claim in claims):
+        if all(claim and (claim.state, claim.side, claim.zone) == wanted for claim in claims):
             return pair
     return None
 
 
+def nearest_sentences(
+    name: str, is_hedged: bool, side: str | None, zone: str | None, vocabulary: Vocabulary
+) -> tuple[str, str] | None:
+    """`sentences_for`, without the zone or the side if there are no words for them."""
+    places = ((side, zone), (side, None), (None, None))
+    return next(filter(None, (sentences_for(name, is_hedged, at[0], vocabulary, at[1]) for at in places)), None)
+
+
+def _candidates(
+    name: str, is_hedged: bool, side: str | None, zone: str | None, vocabulary: Vocabulary
+) -> Iterator[tuple[str, str]]:
+    if own := vocabulary.sentences.get(name, {}).get("possible" if is_hedged else "present"):
+        if not zone:
+            sentence = with_side(own, side)
+            yield sentence, sentence
+        return
+    for phrases in _phrases_of(name, vocabulary):
+        form = 0 if side is None or zone or len(phrases) == 1 else 2 if side == "bilateral" else 1
+        verb, _, thing = phrases[form].replace("{}", side or "").partition(" ")
+        if zone:
+            thing = f"{thing.replace('a lung opacity', 'an opacity')} {place_words(side, zone)}"
+        bare = _bare(thing)
+        if is_hedged:
+            yield f"There may be {thing}.", f"Possible {bare}."
+        else:
+            yield f"There {verb} {thing}.", f"{bare[0].upper()}{bare[1:]}."
+
+
+def place_words(side: str | None, zone: str | None) -> str:
+    """Such as "in the left lower zone", to follow a finding."""
+    if zone is None:
+        return "on both sides" if side == "bilateral" else f"on the {side}"
+    if side == "bilateral":
+        return f"in both {zone} zones"
+    return f"in the {side} {zone} zone" if side else f"in {'an' if zone == 'upper' else 'a'} {zone} zone"
+
+
 @functools.lru_cache(maxsize=1024)
-def _denial_for(name: str, vocabulary: Vocabulary) -> str | None:
+def denial_for(name: str, vocabulary: Vocabulary) -> str | None:
+    """A sentence that denies a finding, or makes a broad statement."""
     plain = (f"No {_bare(phrases[0].partition(' ')[2])}." for phrases in _phrases_of(name, vocabulary))
-    for sentence in filter(None, [_DENIALS.get(name), *plain]):
+    for sentence in filter(None, [vocabulary.sentences.get(name, {}).get("absent"), _DENIALS.get(name), *plain]):
         claims = read_report(sentence, vocabulary)
         if not claims.stated and (name in claims.broad or name in claims.ruled_out):
             return sentence
     return None
+
+
+def with_side(sentence: str, side: str | None) -> str:
+    """A vocabulary's own sentence. Its part in square brackets stays only if there is a side to put in."""
+    sentence = re.sub(r"\[([^][]*)\]", r"\1" if side else "", sentence).replace("{side}", side or "")
+    sentence = re.sub(r" (?=[.,])", "", " ".join(sentence.split()))
+    return sentence[0].upper() + sentence[1:]
+
+
+def check_own_sentences(vocabulary: Vocabulary) -> None:
+    """Raise `ValueError` for a sentence of the vocabulary that says anything but what its key does."""
+    states = {"present": "present", "possible": "uncertain", "absent": "absent"}
+    for name, own in vocabulary.sentences.items():
+        for key, written in own.items():
+            sentence = with_side(written, None)
+            claims = read_report(sentence, vocabulary)
+            claim, place = claims.findings.get(name), f"sentences.{name}.{key}: {written!r}"
+            if claim is None or claim.state != states[key]:
+                raise ValueError(f"{place} is not read as {name}, {key}; add its words to the finding's phrases")
+            others = claims.findings.keys() - {name} - implied_by(name, vocabulary)
+            others |= claims.ruled_out - {name}
+            more = claim.side or claim.zone or claim.grade or claims.comparison or claims.measurement
+            if others or more or UNMEASURED.search(sentence) or len(read_statements(sentence, vocabulary)) > 1:
+                raise ValueError(f"{place} must be one sentence of this finding alone, with no place, size or grade")
 
 
 def _phrases_of(name: str, vocabulary: Vocabulary) -> Iterator[tuple[str, ...]]:

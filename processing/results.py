@@ -315,6 +315,7 @@ class StudyPipeline:
                 notes=image.info.get(NOTES_KEY, ()),
                 is_lateral="lateral" in (position, header and header.position),
                 is_child=bool(header and header.is_child),
+                seen=np.divide(self.processor.image_processor.seen_part(image.size), image.size * 2).tolist(),
             )
             for image, header, position in zip(images, headers, listed, strict=False)
         ]
@@ -484,6 +485,9 @@ class StudyPipeline:
         elif can.findings:
             may_deny = can_support_denials(views) and not (lacks_frontal or is_foreign)
             claims = self.model.describe_claims(encoding, place, may_deny, can_support_sides(views))
+            for claim in claims.values():
+                if claim.get("box") and views:
+                    claim["box"] = views[claim["box"]["view"]].box_as_given(claim["box"])
             evidence = Evidence(claims, self.model.rule_outs(claims, may_deny))
         elif encoding.claims is not None:
             claims = self.model.describe_claims(encoding, place)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -156,6 +156,7 @@ class ViewFacts:
 
     Args:
         notes: The faults of its header.
+        seen: The part that the model sees, as shares of the image: left, top, right, bottom.
         is_unlike: It is unlike the training images.
         looks_inverted, looks_turned: It is read as it is all the same, since the model is not sure how to mend it.
         was_inverted, turns: How it was set right. The turns are anticlockwise quarters.
@@ -165,6 +166,7 @@ class ViewFacts:
     notes: Sequence[str] = ()
     is_lateral: bool = False
     is_child: bool = False
+    seen: Sequence[float] = (0.0, 0.0, 1.0, 1.0)
     is_unlike: bool = False
     is_mirrored: bool = False
     is_partial: bool = False
@@ -172,6 +174,16 @@ class ViewFacts:
     looks_turned: bool = False
     was_inverted: bool = False
     turns: int = 0
+
+    def box_as_given(self, box: Mapping[str, Any]) -> dict[str, Any]:
+        """From shares of the upright square that the model saw, to shares of the image as it was given."""
+        x, y, width, height = (box[key] for key in ("x", "y", "width", "height"))
+        for _ in range(self.turns):
+            x, y, width, height = 1 - y - height, x, height, width
+        left, top, right, bottom = self.seen
+        across, down = right - left, bottom - top
+        edges = {"x": left + x * across, "y": top + y * down, "width": width * across, "height": height * down}
+        return {"view": box["view"]} | {key: round(share, 3) for key, share in edges.items()}
 
 
 def can_support_denials(views: Sequence[ViewFacts]) -> bool:

@@ -89,6 +89,8 @@ _SPACING = [
 ]
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\bvs\.)(?<!\bfig\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+", re.IGNORECASE)
 _SENTENCE_START = re.compile(rf"(?:^|(?<=[.?!] )(?<!\b\w\. )(?<!\bvs\. )(?<!\bfig\. )){WORD}")
+# What opens a sentence and ends in a colon, as "HEART:" and "Lungs and pleura:" do.
+HEADING = re.compile(r"(?:^|(?<=[.?!] ))([^\W\d](?:[\w ,/&-]{0,38}\w)?:)\s+(?=\S)")
 
 
 def split_words(text: str) -> list[str]:
@@ -101,11 +103,18 @@ def split_sentences(text: str) -> list[str]:
 
 
 def learn_casing(texts: Iterable[str], min_count: int = 2) -> dict[str, str]:
-    """The usual spelling of each word that is not written in lower case inside a sentence, such as CT or Doppler."""
+    """The usual spelling of each word that is not written in lower case inside a sentence, such as CT or Doppler.
+
+    A heading has an entry of its own, with its colon, so that "HEART:" leaves the heart of a sentence alone.
+    """
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for text in texts:
         if text.isupper():
             continue
+        for heading in HEADING.finditer(text):
+            if not text[heading.end()].islower() or heading[1].isupper():
+                spellings[heading[1].lower()][heading[1]] += 1
+        text = HEADING.sub("", text)
         starts = {match.start() for match in _SENTENCE_START.finditer(text)}
         for match in re.finditer(WORD, text):
             word = match[0]
@@ -133,6 +142,18 @@ def to_prose(text: str, casing: Mapping[str, str], decimal_comma: bool = False) 
     if decimal_comma:
         text = re.sub(r"(?<=\d), (?=\d)", ",", text)
     text = re.sub(WORD, lambda match: casing.get(match[0], match[0]), " ".join(text.split()))
+    # Each heading opens a sentence.
+    pieces = HEADING.split(text)
+    prose = _with_capitals(pieces[0])
+    for heading, rest in zip(pieces[1::2], pieces[2::2], strict=True):
+        if heading.lower() in casing:
+            prose += f"{casing[heading.lower()]} {_with_capitals(rest)}"
+        else:
+            prose += _with_capitals(f"{heading} {rest}")
+    return prose
+
+
+def _with_capitals(text: str) -> str:
     return _SENTENCE_START.sub(lambda match: match[0].capitalize() if match[0].islower() else match[0], text)
 
 

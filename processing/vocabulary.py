@@ -580,7 +580,7 @@ _PHRASE_WORD = re.compile(r"\*?\w+(?:['/]\w+)*\*?")
 
 def check_definition(given: Any) -> dict[str, Any]:
     """The definition in its full form, with every phrase as the reader sees text. `ValueError` names what is wrong."""
-    keys = ("version", "language", "replace", "findings", "broad", "words", "captions")
+    keys = ("version", "language", "replace", "findings", "broad", "words", "captions", "sentences")
     entries = _mapping(given, "the vocabulary", keys)
     if str(entries.get("version", VOCABULARY_FORMAT_VERSION)) != str(VOCABULARY_FORMAT_VERSION):
         raise ValueError(f"its version is {entries['version']}, and this radscribe reads {VOCABULARY_FORMAT_VERSION}")
@@ -603,7 +603,9 @@ def check_definition(given: Any) -> dict[str, Any]:
             raise ValueError(f"words.{missing[0]} is needed, since the built-in words are English")
     facets = _mapping(entries.get("captions"), "captions", (*FACETS, "disease"))
     captions = {facet: _lists(values, f"captions.{facet}") for facet, values in facets.items()}
-    if not (findings or any(captions.values())) and (replace or not (words or broad)):
+    own = _mapping(entries.get("sentences"), "sentences", [*findings, *built_in])
+    sentences = {name: _sentences(entry, f"sentences.{name}") for name, entry in own.items()}
+    if not (findings or any(captions.values())) and (replace or not (words or broad or sentences)):
         raise ValueError("it lists no findings")
 
     lists = [*words.values(), *(phrases for values in captions.values() for phrases in values.values())]
@@ -614,6 +616,8 @@ def check_definition(given: Any) -> dict[str, Any]:
     parts = {"language": language, "replace": replace, "findings": findings, "words": words, "captions": captions}
     if broad:  # only then, so that a definition without any keeps the digest under which it was stored
         parts["broad"] = broad
+    if sentences:
+        parts["sentences"] = sentences
     return {"version": VOCABULARY_FORMAT_VERSION, **parts}
 
 
@@ -663,6 +667,16 @@ def _broad(given: Any, name: str, findings: Collection[str], language: str) -> d
     return {"phrases": _phrases(entry.get("phrases"), place) if needs_phrases else [], "denies": list(denies)}
 
 
+def _sentences(given: Any, place: str) -> dict[str, str]:
+    sentences = _mapping(given, place, ("present", "possible", "absent"))
+    if ("present" in sentences) != ("possible" in sentences):
+        raise ValueError(f"{place} needs both present and possible, or neither")
+    for key, sentence in sentences.items():
+        if not (isinstance(sentence, str) and re.search(r"\w", sentence) and len(sentence) <= 2 * _LONGEST_PHRASE):
+            raise ValueError(f"{place}.{key} must be a sentence of up to {2 * _LONGEST_PHRASE} characters")
+    return {key: " ".join(sentence.split()).removesuffix(".") + "." for key, sentence in sentences.items()}
+
+
 def _check_names(names: Sequence[str], built_in: Sequence[str]) -> None:
     spellings = {name.casefold(): name for name in built_in}
     for name in names:
@@ -707,6 +721,7 @@ class Vocabulary:
         labels: The keys of `label_report`: CheXpert's 14, and the user's findings.
         terms, diseases: Every finding of a report, and every kind of disease in a caption, with its patterns.
         broad, groups: Each broad statement, such as "Clear Lungs": its patterns, and the findings that it denies.
+        sentences: By finding, the user's own sentence for it when it is `present`, `possible` and `absent`.
         facets: The words for each value of a caption's modality, plane and region.
         head_facets, facet_needs: The values that a captioner's heads learn, and what each facet needs of the others.
     """
@@ -720,6 +735,7 @@ class Vocabulary:
         given = self.definition or {"language": "en", "replace": False}
         findings, broad, words, captions = (given.get(key, {}) for key in ("findings", "broad", "words", "captions"))
         self.language: str = given["language"]
+        self.sentences: dict[str, dict[str, str]] = given.get("sentences", {})
         is_english = self.language == "en"
 
         self.terms = {} if given["replace"] else FINDING_TERMS | CHEXPERT_ONLY_TERMS

@@ -30,6 +30,7 @@ _BY_FINDING = re.compile(
     r"encoder\.(label_head\.(weight|bias|probe\.|scorer_weights|side_offsets|scorers\.\d+\.(score\.|prior))"
     r"|fusion\.(anomaly_embeddings|regions_to_findings)\.|claim_tokens\.findings\.|context\.to_findings\.)"
 )
+_BY_DENIAL = "encoder.claim_tokens.denials.weight"
 # For each switch in a config, the weights that start anew when a recipe turns it on.
 _ADDED_BY = {
     "use_context": ("encoder.context.",),
@@ -55,13 +56,14 @@ def adapt(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, Radscri
     if text.sections or old_processor.sections:
         add_section_mark(tokenizer)
     processor = build_processor(plan, tokenizer, texts)
-    # A known word keeps its spelling, or a heading such as "HEART:" would change it in every sentence.
+    # A known word keeps its spelling, which few new reports could not tell. Headings have entries of their own.
     new_spellings = {word: spelling for word, spelling in processor.casing.items() if word not in known_words}
     processor.casing = new_spellings | old_processor.casing
 
     settings: dict[str, Any] = old.config.to_dict()
     if plan.findings:
         settings |= _by_finding(old.config, plan.findings) | {"finding_frequencies": None}
+    del settings["format_version"]
     settings |= plan.settings | {"vocab_size": len(tokenizer), "dtype": None, "vision_config": old.config.vision_config}
     model = build_model(plan.recipe, settings, tokenizer, studies)
     if parts.lora:
@@ -85,13 +87,15 @@ def _copy_weights(
         if name not in stored:
             raise ValueError(f"{source}: it has no {name}, so model.config asks for another architecture")
         is_by_word, is_by_finding = name.startswith(_BY_WORD), bool(_BY_FINDING.match(name))
-        first_fixed = 1 if is_by_word or is_by_finding else 0
+        first_fixed = 1 if is_by_word or is_by_finding or name == _BY_DENIAL else 0
         if tensor.shape[first_fixed:] != stored[name].shape[first_fixed:]:
             raise ValueError(f"{source}: its {name} has another size than model.config asks for")
         if is_by_word:
             _copy_words(tensor, stored[name][:known_words], pieces)
         elif is_by_finding:
             _copy_findings(tensor, findings, stored[name], old_findings)
+        elif name == _BY_DENIAL:
+            _copy_findings(tensor, model.config.deniable, stored[name], old.config.deniable)
         else:
             tensor.copy_(stored[name])
     if unused := sorted(stored.keys() - model.state_dict().keys()):

@@ -62,7 +62,8 @@ def training_texts(plan: Plan, studies: Sequence[Study]) -> TrainingTexts:
         written += [(study.indication, study.group) for study in studies]
     texts = [clean(text) for text, _ in written if text]
     patients = [patient for text, patient in written if text]
-    plain = plain_texts(plan.setting("facets") or {}, plan.vocabulary) if recipe.text.plain_wording else []
+    is_reworded = recipe.text.plain_wording or (recipe.text.remove_unseen and plan.findings and plan.setting("claims"))
+    plain = plain_texts(plan.setting("facets") or {}, plan.vocabulary) if is_reworded else []
     plain *= recipe.text.min_count  # so that each of their words is frequent
     return TrainingTexts(texts + plain, without_rare_words(texts, patients) + plain)
 

@@ -176,8 +176,6 @@ def describe_run(folder: RunFolder, data_dir: DataSource, history: Sequence[Reco
         lines.append(f"Before the first epoch: {describe_scores(start['validation'])}.")
     if "bleu4" in scores and scores["bleu4"] <= scores["bleu4_shuffled"]:
         lines.append("Its texts score no better than when shuffled across studies, so they may ignore the image.")
-    if start and folder.recipe.text.plain_wording:
-        lines.append("It keeps its plain sentences. With --plain_wording false it learns your texts as they are.")
     command = ["radscribe", "evaluate", str(folder.path), "--dataset", data.dataset]
     command += ["--data-dir", source_name(data_dir)]
     for option, path in (("--labels", data.labels), ("--reports", data.reports)):

@@ -78,6 +78,9 @@ def _finding_settings(parts: ModelSection, base: dict[str, Any], vocabulary: Voc
 
     devices = {*vocabulary.devices, *vocabulary_of().devices, *base.get("device_findings", ())}
     settings = {"finding_names": names, "device_findings": [name for name in names if name in devices]}
+    if given.get("claims") and (base.get("deniable") or not base.get("claims")):
+        groups = [name for name, group in vocabulary.groups.items() if group <= set(names)]
+        settings["deniable"] = [name for name in (*names, *groups) if name != NO_FINDING]
     if given.get("claims") or given.get("region_scorers"):
         sided = {name for name, term in vocabulary.terms.items() if term.sided}
         settings["sided_findings"] = [name for name in names if name in sided]

@@ -34,10 +34,10 @@ from .fingerprints import data_fingerprint, is_first_releases_data
 from .plan import Plan
 from .sources import Splits, run_studies
 from .targets.augmentation import Augmentation
-from .targets.examples import Examples, VariedExamples, target_of
+from .targets.examples import Examples, VariedExamples
 from .targets.labels import language_of, unlearned_sides, with_sides
 from .targets.privacy import least_patients
-from .targets.wording import NormalSentences, Wording
+from .targets.wording import Wording
 
 _PACKAGES = ("radscribe", "torch", "transformers", "accelerate", "timm", "datasets", "tokenizers", "pillow")
 _PUBLISHED_DATASETS = {"iu_xray", "roco", "nih"}  # anyone can download their texts
@@ -90,7 +90,7 @@ def prepare_run(
         raise ValueError(
             f"{checkpoint.folder}: the studies, texts or labels have changed since; --start_from takes new data"
         )
-    model.config.wording = _wording(plan, model, processor, studies.taught.training, is_resumed).model_dump()
+    model.config.wording = _wording(plan, model, studies.taught.training, is_resumed).model_dump()
 
     training, validation = _batchers(plan, studies.taught, model, processor)
     if training.locates and not is_resumed:
@@ -158,28 +158,19 @@ def _model_to_train(
     return model, processor
 
 
-def _wording(
-    plan: Plan, model: RadscribeModel, processor: RadscribeProcessor, studies: Sequence[Study], is_resumed: bool
-) -> Wording:
-    """A trained model keeps its normal sentences. A short run could not teach it others, and would garble both."""
+def _wording(plan: Plan, model: RadscribeModel, studies: Sequence[Study], is_resumed: bool) -> Wording:
     config, text, earlier = model.config, plan.recipe.text, Wording.of(model.config)
     if text.plain_wording and not config.claims:
         raise ValueError("text.plain_wording needs a model with claims")
     if config.capabilities.facets and config.detail == "verified" and not text.plain_wording:
         raise ValueError("a verified caption is learned with text.plain_wording; set that, or --detail full")
 
-    reports = [study for study in studies if study.text]
-    normal = earlier.normal if text.plain_wording else None
-    if text.plain_wording and plan.findings and normal is None:
-        texts = [processor.clean_target(target_of(study, processor)) for study in reports]
-        normal = NormalSentences.learn(texts, [study.group for study in reports], plan.vocabulary)
-
-    least: int | None = least_patients(len({study.group for study in reports}))
+    least: int | None = least_patients(len({study.group for study in studies if study.text}))
     if is_resumed:
         least = earlier.least_patients
     elif plan.base and not set(plan.base.get("trained_on") or ["unknown"]) <= _PUBLISHED_DATASETS:
         least = min(least or 0, earlier.least_patients or 0) or None
-    return Wording(plain=text.plain_wording, remove_unseen=text.remove_unseen, normal=normal, least_patients=least)
+    return Wording(plain=text.plain_wording, remove_unseen=text.remove_unseen, least_patients=least)
 
 
 def _batchers(
@@ -188,18 +179,21 @@ def _batchers(
     recipe, data, config = plan.recipe, plan.recipe.data, model.config
     if data.finding_edits and not config.follows_findings:
         logger.warning("no report is edited: without use_acff or claims, nothing tells the decoder of finding_edits")
+    examples = VariedExamples(processor, config, splits.training, data.finding_edits, recipe.training.epochs)
+    main_studies = sum(not study.source for study in splits.training)
     training = Batcher(
         splits.training,
         processor,
         plan.findings,
-        examples=VariedExamples(processor, config, splits.training, data.finding_edits, recipe.training.epochs),
+        examples=examples,
         seed=recipe.training.seed,
         augmentation=Augmentation(**recipe.augmentation.model_dump()),
         view_dropout=data.view_dropout,
         stand_in=not data.strict,
-        weights=data.weights,
+        weights=data.weights | {"": max(data.weight, data.least_examples / max(main_studies, 1))},
     )
-    validation = Batcher(splits.validation, processor, plan.findings, examples=Examples(processor, config))
+    unvaried = Examples(processor, config, examples.phrasebook)
+    validation = Batcher(splits.validation, processor, plan.findings, examples=unvaried)
     if config.reads_context:
         if not any(study.indication for study in splits.training):
             logger.warning("no training study has an indication, so the model learns nothing about them")

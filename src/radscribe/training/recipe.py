@@ -125,6 +125,7 @@ def _without_nulls(given: Any) -> Any:
 class DataSection(DataOptions, Section):
     dataset: Annotated[str, _one_of(LOADERS)]
     weight: PositiveFloat = 1.0
+    least_examples: NonNegativeInt = 0
     sources: Annotated[dict[str, Source], BeforeValidator(_without_nulls)] = {}
     max_views: PositiveInt = 1
     view_dropout: Fraction = 0.0
@@ -277,6 +278,9 @@ class Recipe(Section):
             raise ValueError("text.plain_wording needs model.config.claims")
         if (text.plain_wording or text.remove_unseen) and vocabulary_of(model.vocabulary).language != "en":
             raise ValueError("text.plain_wording and text.remove_unseen write English, so set them to false")
+        is_reworded = text.plain_wording or (text.remove_unseen and model.may_have("claims"))
+        if text.sections and self.data.finding_edits and not is_reworded:
+            raise ValueError("data.finding_edits can edit text.sections only with claims and text.remove_unseen")
         return self
 
     @model_validator(mode="after")

@@ -37,6 +37,7 @@ _SECTIONS = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 _FIELDS = {f"{name}.{key}": field for name, section in _SECTIONS.items() for key, field in section.model_fields.items()}
+_EXAMPLES_FOR_A_WORDING = 1600  # in each epoch; three such epochs teach a small decoder new sentences
 
 logger = logging.getLogger(__name__)
 
@@ -168,7 +169,7 @@ def _with_local_paths(published: Any, local: Any) -> Any:
 
 
 def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
-    """A short, gentle run on a manifest, with the model's own images, views, wording, lengths and decoding.
+    """A short, gentle run on a manifest, with the model's own images, views, lengths and decoding.
 
     Settings that follow from another one follow the caller's `changes` too.
     """
@@ -188,7 +189,10 @@ def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
     wording = Wording.of(config)
     was_worded = {"plain_wording": wording.plain, "remove_unseen": wording.remove_unseen}
     was_worded |= inherited("text", *was_worded)  # a model that stores no wording has it in its recipe
+    if config.capabilities.findings and config.claims and any(was_worded.values()):
+        was_worded = {"plain_wording": False, "remove_unseen": True}  # it learns the new reports' own sentences
     is_plain = chosen("text.plain_wording", is_english and was_worded["plain_wording"])
+    removes_unseen = chosen("text.remove_unseen", is_english and was_worded["remove_unseen"])
     is_frozen = chosen("model.freeze_tower", has_frozen_tower(name))
     is_cached = chosen("training.cache_features", is_frozen and not changes.get("augmentation"))
     has_probe = config.claims if config.capabilities.facets else getattr(config, "label_grid", None)
@@ -204,7 +208,7 @@ def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
             "min_count": 2,
             "sections": processor.sections,
             "plain_wording": is_plain,
-            "remove_unseen": is_english and was_worded["remove_unseen"],
+            "remove_unseen": removes_unseen,
         },
         "training": {
             "learning_rate": trained.get("training", {}).get("learning_rate", 1e-4) / 2,
@@ -228,9 +232,9 @@ def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
         # The common rate would undo what such a tower and head have learned.
         entries["model"] |= inherited("model", "unfrozen_layers")
         entries["training"] |= {} if fits_head else {key: rate / 2 for key, rate in rates.items() if rate}
-    if is_plain:
-        entries["data"] |= inherited("data", "finding_edits")
-    elif config.capabilities.facets and config.detail == "verified":
+    if config.capabilities.findings and config.claims and (is_plain or removes_unseen):
+        entries["data"] |= inherited("data", "finding_edits") | {"least_examples": _EXAMPLES_FOR_A_WORDING}
+    elif config.capabilities.facets and config.detail == "verified" and not is_plain:
         entries["model"]["config"] = {"detail": "full"}
     return entries
 

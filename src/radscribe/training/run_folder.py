@@ -31,7 +31,7 @@ _FREE_ON_RESUME = {"data.reports", "data.labels", "data.strict", "data.check_ima
     f"training.{key}"
     for key in (
         *("epochs", "max_steps", "patience", "save_steps", "keep_checkpoints", "trackers", "log_steps"),
-        *("num_workers", "accumulation_steps", "gradient_checkpointing", "mixed_precision"),
+        *("num_workers", "accumulation_steps", "gradient_checkpointing", "mixed_precision", "cache_images"),
     )
 }
 

@@ -85,7 +85,7 @@ class Validator:
 
     def _text_loss(self, batch: Batch, encoding: ImageEncoding) -> _TextLoss:
         """That of the text whose claims the decoder is told. What it writes follows the heads."""
-        if told := {name: batch[name] for name in ("claims", "verified") if name in batch}:
+        if told := {name: batch[name] for name in ("claims", "denials", "verified") if name in batch}:
             seen = image_inputs(batch) | {"pixel_values": None, "region_features": encoding.region_features}
             encoding = self.model.get_encoder()(**seen, **told)
         loss = self.model(encoder_outputs=encoding, labels=batch["labels"]).losses["text"]

@@ -16,6 +16,7 @@ from radscribe.training.recipe import Recipe
 from .calibration import ErrorLimits, HeadFit
 from .facets import FacetFit
 from .findings import FindingFit
+from .places import fit_places
 from .probe import shuffled_studies
 
 _STARTING_STUDIES = 20_000  # of each source
@@ -43,6 +44,8 @@ class LabelHeadFit(AddOn):
             if data.features is None:
                 head.data = self._starting_data(model, data)
             head.fit(ErrorLimits.of(settings), is_new=not base)
+            if getattr(model.config, "region_scorers", 0):
+                fit_places(model.encoder.label_head, head.data, model.config)
             if self._base_may_know_the_studies():
                 head.forget_bounds()  # the validation split then gives them
         if not settings.head_learning_rate:

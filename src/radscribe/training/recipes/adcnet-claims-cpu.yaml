@@ -1,4 +1,4 @@
-# Chest reports that say what a calibrated head has measured, for two CPU cores. It makes the starter chest-small.
+# The paper's ADCNet, small, behind a calibrated head, for two CPU cores. It makes the starter chest-small.
 version: 1
 card: adcnet-claims-cpu
 model:
@@ -13,28 +13,28 @@ model:
     region_scorers: 5
     side_thresholds: [0.53, 0.9]  # below that, "bilateral" was mostly wrong on validation data
     claims: true
-    decoder_sees_image: false
-    use_acff: false
-    use_frfa: false
     refuse_unfamiliar: true
     hidden_size: 128
     intermediate_size: 256
     num_attention_heads: 4
+    encoder_layers: 1
     decoder_layers: 3
     dropout: 0.0
     attention_dropout: 0.0
     loss_weighting: fixed
     text_weight: 1.0
+    anomaly_weight: 0.05
+    contrastive_weight: 0.01  # most training reports are edited, and then no longer match their images
 data:
   dataset: iu_xray
   target: both
-  weight: 4  # each study gets other claims each time, and long epochs save time on validation
+  least_examples: 8000  # each study gets other claims each time, so an epoch may hold it many times
   sources:
     nih: {data_dir: ../nih}
   max_views: 2
   use_labeller: true
   use_coding: true
-  finding_edits: 0.8
+  finding_edits: 0.7
 images:
   resize_mode: squash
   resize_to: 224
@@ -44,9 +44,9 @@ images:
 text:
   max_tokens: 256
   sections: true
-  plain_wording: true
+  remove_unseen: true
 training:
-  epochs: 3
+  epochs: 5
   batch_size: 16
   learning_rate: 3e-3
   weight_decay: 0.05
@@ -56,6 +56,7 @@ training:
   mixed_precision: auto
   cache_features: true
   fit_label_head: true
+  false_alarms: {sensitive: 0.45, balanced: 0.15, specific: 0.08}
   best_by: [text_loss]
   save_steps: 2000
 generation:

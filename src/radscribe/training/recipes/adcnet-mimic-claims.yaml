@@ -19,7 +19,6 @@ model:
     anomaly_weight: 2.0  # the head learns by this loss, which has twice the text's weight in the paper
 data:
   dataset: mimic_cxr
-  weight: 1
   sources: {nih: null}
   use_coding: false
 images:  # the size and the normalisation are RAD-DINO's own

@@ -4,7 +4,6 @@
 """
 
 import random
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,29 +15,25 @@ from radscribe.dataset_scripts.manifest_rows import joined_text
 from radscribe.dataset_scripts.study import Study
 from radscribe.modeling import RadscribeConfig
 from radscribe.modeling.adcnet_claims import LIKELY, POSSIBLE, UNLIKELY, UNSURE
-from radscribe.modeling.claim_codes import NOT_CLAIMED, SIDES
+from radscribe.modeling.claim_codes import NO_FINDING, NOT_CLAIMED, SIDES, ZONES
 from radscribe.processing.checker import plain_caption, sentences_for
 from radscribe.processing.processing_radscribe import RadscribeProcessor
-from radscribe.processing.reader import named_facets, read_caption, read_report
-from radscribe.processing.text import SECTIONS, join_sections
+from radscribe.processing.reader import Claims, named_facets, read_caption, read_report
+from radscribe.processing.text import SECTION_MARK, SECTIONS, join_sections
 from radscribe.processing.vocabulary import Vocabulary
 
 from .finding_edits import FindingEditor
 from .labels import facet_row, label_row, with_labels
-from .privacy import without_identifiers
-from .wording import (
-    NormalSentences,
-    ToldClaim,
-    Wording,
-    plain_report,
-    read_target,
-    remove_unseen,
-    told_claims,
-)
+from .phrasebook import RELATED, Phrasebook
+from .privacy import least_patients, without_identifiers
+from .sentences import Stated
+from .wording import Wording, remove_unseen
 
-# How many findings a report is told of, when its claims are drawn at random.
-_STATED_COUNTS, _UNSURE_COUNTS = (1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 9, 12), (0, 0, 0, 1, 1, 2, 3)
-_DRAWN_SIDES = (None, None, None, "left", "right", "bilateral")
+# How many findings a report is told to state, when they are drawn at random, and the chance that it may deny another.
+_STATED_COUNTS = (0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8, 11)
+_DENIABLE_SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 1.0)
+_DRAWN_SIDES, _DRAWN_ZONES = (None, None, None, "left", "right", "bilateral"), (None, None, "lower", *ZONES)
+_HEDGED_SHARE, _RELATED_SHARE = 0.6, 0.3
 _VERIFIED_SHARE = 0.35  # these captions are short and few, and are soon learned
 _DRAWN_CAPTION_SHARE, _CLAIMED_FACET_SHARE = 0.75, 0.7
 
@@ -99,16 +94,29 @@ class Example(NamedTuple):
     inputs: Mapping[str, Any]
 
 
+class Told(NamedTuple):
+    """What a decoder is to state, and the findings and broad statements that it may deny."""
+
+    stated: Collection[Stated]
+    deniable: Collection[str]
+
+
 class Examples:
     """What the model of a config learns from studies, beside their images.
 
     A model with `claims` is told those of each text that it must write, so that it learns to say those and no others.
+
+    Args:
+        phrasebook: Of the training reports. Without one, a report that is reworded can keep only its own sentences.
     """
 
-    def __init__(self, processor: RadscribeProcessor, config: RadscribeConfig) -> None:
-        self.processor, self.config = processor, config
+    def __init__(
+        self, processor: RadscribeProcessor, config: RadscribeConfig, phrasebook: Phrasebook | None = None
+    ) -> None:
+        self.processor, self.config, self.phrasebook = processor, config, phrasebook
         self.findings, self.vocabulary = list(config.thresholds), processor.get_vocabulary()
         self.wording = Wording.of(config)
+        self.rewords = bool(self.findings and config.claims and (self.wording.plain or self.wording.remove_unseen))
 
     def __call__(self, studies: Sequence[Study], seeds: Sequence[int] = (), epoch: int = 0) -> dict[str, Tensor]:
         """`studies` are `teachable`, with their `target_of` as text. Only `VariedExamples` uses the seeds and epoch."""
@@ -132,15 +140,55 @@ class Examples:
         return self._report(study, rng)
 
     def _report(self, study: Study, rng: random.Random) -> Example:
-        text, claims = study.text, read_target(study.text, self.vocabulary)
-        told = told_claims(claims, study.labels, self.vocabulary)
-        if self.wording.plain and claims.readable and claims.is_report:
-            told = self._varied_findings({name: claim for name, claim in told.items() if name in self.findings}, rng)
-            # A model that stores no normal sentences keeps those of each report.
-            normal = self.wording.normal or NormalSentences.learn([text], [study.group], self.vocabulary, least=1)
-            text = plain_report(told, self.findings, normal, self.vocabulary, self.processor.sections)
-        rows = [told.get(name, ToldClaim(UNLIKELY)) for name in self.findings]
-        return Example(text, {"claims": [[claim.certainty, SIDES.index(claim.side)] for claim in rows]})
+        text, claims = study.text, read_report(study.text.replace(SECTION_MARK, " "), self.vocabulary)
+        told = Told(self._stated(claims, study), claims.denied.union(claims.broad))
+        if self.rewords and claims.readable and claims.is_report:
+            told = self._consistent(self._varied_findings(told, rng))
+            phrasebook = self.phrasebook or self._phrasebook([text], [study.group], least=1)
+            text = phrasebook.report(text, *told, self.processor.sections, rng)
+        return Example(text, self._inputs(told))
+
+    def _stated(self, claims: Claims, study: Study) -> list[Stated]:
+        """Where a report cannot be read for a finding, the study's label stands for it."""
+        readable = {NO_FINDING, *self.vocabulary.terms} if claims.readable and claims.is_report else {NO_FINDING}
+        stated = [Stated(name, code != 1) for name, code in study.labels.items() if code and name not in readable]
+        for name, claim in claims.findings.items():
+            if claim.is_stated:
+                stated.append(Stated(name, claim.state != "present", claim.side, self._told_zone(name, claim.zone)))
+        return [each for each in stated if each.name in self.findings]
+
+    def _told_zone(self, name: str, zone: str | None) -> str | None:
+        """A decoder is told only a zone that its head could give."""
+        return zone if zone in ZONES and self.config.deniable and name in self.config.zone_fits else None
+
+    def _consistent(self, told: Told) -> Told:
+        """Nothing is denied that is stated, and a catch-all such as CheXpert's for devices gives way to the device."""
+        names = {each.name for each in told.stated}
+        has_device = any(name in self.vocabulary.tracked for name in names.intersection(self.vocabulary.devices))
+        stated = [each for each in told.stated if each.name in self.vocabulary.terms]
+        stated = [each for each in stated if each.name in self.vocabulary.tracked or not has_device]
+        groups, deniable = self.vocabulary.groups, set(told.deniable) - names
+        deniable = {name for name in deniable if names.isdisjoint(groups.get(name, ()))}
+        if self.config.deniable:
+            return Told(stated, deniable.intersection(self.config.deniable))
+        # Such a decoder knows only which findings are unlikely, and a broad statement follows from those.
+        unlikely = deniable.union(*(groups[name] for name in deniable if name in groups))
+        return Told(stated, unlikely | {name for name, group in groups.items() if group <= unlikely})
+
+    def _inputs(self, told: Told) -> dict[str, Any]:
+        is_silent = self.rewords and not self.config.deniable
+        rows = {name: [UNSURE if is_silent and name not in told.deniable else UNLIKELY, 0, 0] for name in self.findings}
+        for name, is_hedged, side, zone in told.stated:
+            rows[name] = [POSSIBLE if is_hedged else LIKELY, SIDES.index(side), ZONES.index(zone)]
+        denials = [name in told.deniable for name in self.config.deniable]
+        return {"claims": list(rows.values())} | ({"denials": denials} if denials else {})
+
+    def _phrasebook(self, texts: Sequence[str], patients: Sequence[str], least: int) -> Phrasebook:
+        return Phrasebook(texts, patients, self.vocabulary, self.wording.plain, self._can_write, least)
+
+    def _can_write(self, text: str) -> bool:
+        tokenizer = self.processor.tokenizer
+        return tokenizer.unk_token_id not in tokenizer.encode(text, add_special_tokens=False)
 
     def _caption(self, text: str, rng: random.Random) -> Example:
         named, facets = named_facets(text, self.vocabulary), self.config.facets
@@ -151,7 +199,7 @@ class Examples:
         inputs = {"facet_targets": facet_row(named, facets), "claims": facet_row(claims, facets)}
         return Example(text, inputs | {"verified": verified is not None})
 
-    def _varied_findings(self, told: dict[str, ToldClaim], rng: random.Random) -> dict[str, ToldClaim]:
+    def _varied_findings(self, told: Told, rng: random.Random) -> Told:
         return told
 
     def _verified_facets(self, claims: dict[str, str], rng: random.Random) -> dict[str, str] | None:
@@ -163,7 +211,7 @@ class VariedExamples(Examples):
 
     Args:
         studies: The training studies, which say how common each finding is, and lend their sentences.
-        edited_share: So many of the reports are edited, or with plain wording get claims that are drawn at random.
+        edited_share: So many of the reports are edited, or if they are reworded get claims that are drawn at random.
         many_from_epoch: From this epoch on, an edit changes more findings.
     """
 
@@ -178,13 +226,16 @@ class VariedExamples(Examples):
         super().__init__(processor, config)
         self.edited_share, self.many_from_epoch = edited_share, many_from_epoch
         self.editor: FindingEditor | None = None
-        self.cases: dict[str, int] = {}
-        if self.wording.plain and self.findings:
-            counts = Counter(name for study in studies for name in read_report(study.text, self.vocabulary).stated)
+        self.chances: dict[str, float] = {}
+        if self.rewords:
+            reports = [study for study in studies if study.text]
+            texts = [processor.clean_target(target_of(study, processor)) for study in reports]
+            patients = [study.group for study in reports]
+            self.phrasebook = self._phrasebook(texts, patients, least_patients(len(set(patients))))
             worded = [name for name in self.findings if sentences_for(name, False, None, self.vocabulary)]
-            self.cases = {name: counts[name] for name in worded}
+            self.chances = {name: (self.phrasebook.cases[name] + 10) ** 0.25 for name in worded}
         elif edited_share and config.follows_findings:
-            texts = (processor.clean_text(study.text) for study in studies)
+            texts = [processor.clean_text(study.text) for study in studies]
             self.editor = FindingEditor(texts, self.findings, edited_share, self.vocabulary)
 
     def example(self, study: Study, rng: random.Random, epoch: int) -> Example:
@@ -195,20 +246,29 @@ class VariedExamples(Examples):
             return super().example(replace(study, text=edit.text), rng, epoch)
         return Example(edit.text, {"findings": edit.findings})
 
-    def _varied_findings(self, told: dict[str, ToldClaim], rng: random.Random) -> dict[str, ToldClaim]:
-        """Some reports get other findings altogether. Any may get doubts, of which it must then say nothing."""
-        if rng.random() < self.edited_share:
-            told = {}
-            for name in self._draw_findings(rng, _STATED_COUNTS, power=0.25):
-                side = rng.choice(_DRAWN_SIDES) if self.vocabulary.terms[name].sided else None
-                told[name] = ToldClaim(rng.choice((POSSIBLE, POSSIBLE, LIKELY)), side)
-        return dict.fromkeys(self._draw_findings(rng, _UNSURE_COUNTS, power=0.5), ToldClaim(UNSURE)) | told
+    def _varied_findings(self, told: Told, rng: random.Random) -> Told:
+        """Some reports get other findings altogether. Any may deny more or less than it does, as a head will allow."""
+        stated = self._draw_findings(rng) if rng.random() < self.edited_share else told.stated
+        share, groups = rng.choice(_DENIABLE_SHARES), self.vocabulary.groups
+        deniable = {name for name in self.findings if rng.random() < share}
+        for name, group in groups.items() if self.config.deniable else ():
+            if group <= deniable if len(group) == 1 else rng.random() < share:
+                deniable.add(name)
+        return Told(stated, deniable)
 
-    def _draw_findings(self, rng: random.Random, counts: Sequence[int], power: float) -> list[str]:
-        if not self.cases:
+    def _draw_findings(self, rng: random.Random) -> list[Stated]:
+        if not self.chances:
             return []
-        weights = [(cases + 10) ** power for cases in self.cases.values()]
-        return rng.choices(list(self.cases), weights, k=rng.choice(counts))
+        names = rng.choices(list(self.chances), list(self.chances.values()), k=rng.choice(_STATED_COUNTS))
+        for group in RELATED:
+            if not set(group).isdisjoint(names) and rng.random() < _RELATED_SHARE:
+                names.append(rng.choice(group))
+        stated = []
+        for name in filter(self.chances.__contains__, dict.fromkeys(names)):
+            side = rng.choice(_DRAWN_SIDES) if self.vocabulary.terms[name].sided else None
+            zone = self._told_zone(name, rng.choice(_DRAWN_ZONES))
+            stated.append(Stated(name, rng.random() < _HEDGED_SHARE, side, zone))
+        return stated
 
     def _verified_facets(self, claims: dict[str, str], rng: random.Random) -> dict[str, str] | None:
         """The claims of a verified caption, if this example is to be one."""
