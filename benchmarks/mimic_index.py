@@ -38,7 +38,7 @@ def invent_report(rng: random.Random) -> str:
     return "    FINAL REPORT\n" + "".join(f" {name}:  {lines(count)}\n \n" for name, count in sections.items())
 
 
-def write_tree(root: Path, share: float) -> None:
+def write_tree(root: Path, share: float, image: bytes = b"") -> None:
     rng = random.Random(0)
     images, studies, patients = (round(count * share) for count in (IMAGES, STUDIES, PATIENTS))
     (root / "jpg").mkdir()
@@ -62,7 +62,7 @@ def write_tree(root: Path, share: float) -> None:
             labels.writerow([subject, study, *rng.choices(["", "1.0", "0.0", "-1.0"], [30, 5, 2, 1], k=14)])
             for position in ["LATERAL", "PA"] if number < images - studies else ["AP"]:
                 name = "-".join(f"{rng.getrandbits(32):08x}" for _ in range(5))
-                (root / "jpg" / place / f"{name}.jpg").touch()
+                (root / "jpg" / place / f"{name}.jpg").write_bytes(image)
                 split.writerow([name, study, subject, {0: "validate", 1: "test"}.get(patient % 100, "train")])
                 details = ["CHEST (PA AND LAT)", 3056, 2544, 21800506, rng.random() * 1e5, "CHEST (PA AND LAT)"]
                 metadata.writerow([name, subject, study, position, *details])

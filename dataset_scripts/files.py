@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import FileLock
 
-from radscribe.folders import user_path
+from radscribe.folders import user_path, writing
 from radscribe.processing.images import IMAGE_SUFFIXES
 
 _DEPTH = 5  # physionet.org/files/mimic-cxr-jpg/2.1.0/
@@ -87,8 +87,34 @@ def file_stamp(name: str) -> str:
     container = name.rpartition("::")[0]
     if container.endswith(".dataset"):  # its name is a fingerprint
         return "in memory"
-    status = Path(container if container.endswith((".parquet", ".arrow")) else name).stat()
+    status = os.stat(container if container.endswith((".parquet", ".arrow")) else name)  # noqa: PTH116  twice as quick
     return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def tree_stamp(roots: Iterable[Path], ignored: Iterable[Path] = ()) -> str:
+    """It changes when any file of the `roots` or below them is added, removed or edited. No file is opened."""
+    digest, waiting = hashlib.sha256(), [os.path.realpath(root) for root in roots]
+    digest.update(repr([(root, os.path.isfile(root) and _status(os.stat(root))) for root in waiting]).encode())  # noqa: PTH113, PTH116
+    passed = {*waiting, *map(os.path.realpath, ignored)}
+    while waiting:
+        listing: list[object] = [folder := waiting.pop()]
+        for entry in _entries(folder):
+            if not entry.is_dir():
+                listing += entry.name, entry.is_file() and _status(entry.stat())
+            elif entry.is_symlink():  # it may lead in a circle
+                listing += entry.name, (target := os.path.realpath(entry))
+                if target not in passed:
+                    passed.add(target)
+                    waiting.append(target)
+            elif entry.path not in passed:
+                waiting.append(entry.path)
+        digest.update(repr(listing).encode())
+    return digest.hexdigest()
+
+
+def _status(status: os.stat_result) -> tuple[int, int, int]:
+    """A copy can keep a file's size and its time of modification, but not its time of change."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def is_image_name(name: str) -> bool:
@@ -130,6 +156,13 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
 
 
+def private_folder(folder: Path) -> Path:
+    """A folder of the cache for patients' data, which only its owner can read."""
+    with writing(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
 @contextmanager
 def reading(container: Path) -> Iterator[None]:
     try:
@@ -156,6 +189,12 @@ def local_file(image: str) -> str:
     """The name under which `read_image` reads the image."""
     archive, _, member = image.rpartition("::")
     return str(_unpacked(Path(archive), _write_images) / member) if archive.endswith(".zip") else image
+
+
+def unpacked_folders(images: Iterable[str]) -> list[str]:
+    """The folders of the cache that hold any of these `local_file`s."""
+    shelf = str(default_cache_dir() / "unpacked")
+    return sorted({str(Path(image).parent) for image in images if image.startswith(shelf)})
 
 
 def unpacked_folder(archive: Path) -> Path:

@@ -11,7 +11,7 @@ from datasets import DatasetDict, IterableDatasetDict
 from .chexpert import read_chexpert, read_chexpert_plus
 from .collection import Collection, DataOptions, parse_options
 from .exported import RadiologyImage, features_of, is_export, read_export, to_dataset
-from .files import beside, local_file
+from .files import beside, local_file, tree_stamp
 from .iu_xray import read_iu_xray
 from .manifest import read_own_data
 from .manifest_rows import read_finding_labels
@@ -31,6 +31,8 @@ LOADERS: dict[str, Callable[[Collection], None]] = {
     "manifest": read_own_data,
 }
 
+# These read nothing but their folder, and the files that `reports` and `labels` name.
+_SELF_CONTAINED = (read_iu_xray, read_mimic_cxr, read_roco, read_nih, read_chexpert, read_chexpert_plus)
 _STREAM_SHARDS = 64
 
 
@@ -73,6 +75,15 @@ def collect(name: str, data_dir: DataSource, options: DataOptions, splits: Seque
         collection.attach_labels(read_finding_labels(table, options.columns.get("id")), table)
     collection.finish()
     return collection
+
+
+def collection_stamp(name: str, data_dir: DataSource, options: DataOptions, ignored: Iterable[Path] = ()) -> str | None:
+    """It changes with any file that `collect` may read. `None` where those may lie anywhere, as a manifest's do."""
+    if LOADERS.get(name) not in _SELF_CONTAINED or not isinstance(data_dir, str | os.PathLike):
+        return None
+    folder = locate(data_dir)
+    named = [beside(folder, path) for path in (options.reports, options.labels) if path]
+    return tree_stamp([folder, *named], ignored)
 
 
 def load_studies(name: str, data_dir: DataSource, options: DataOptions, splits: Sequence[str]) -> list[list[Study]]:

@@ -292,14 +292,18 @@ class ImageFitting:
     def read(self, source: ImageSource) -> Image.Image:
         return read_reduced(source, self.resize_to)
 
-    def fit_array(self, image: Image.Image) -> np.ndarray:
-        """Resized and cropped: (3, crop_size, crop_size), from 0 to 1."""
+    def fit_image(self, image: Image.Image) -> Image.Image:
+        """Resized and cropped."""
         exact = image.info.get(EXACT_SIZE_KEY, image.size)
         exact = exact if tuple(map(math.ceil, exact)) == image.size else image.size  # it may have been turned since
         size, crop = self._geometry(exact)
         image = ImageOps.equalize(image) if self.equalize else image
         image = image.resize(size, Image.Resampling.BICUBIC, (0, 0, exact[0], exact[1]), reducing_gap=3)
-        return np.asarray(image.crop(crop).convert("RGB"), np.float32).transpose(2, 0, 1) / 255
+        return image.crop(crop)
+
+    def fit_array(self, image: Image.Image) -> np.ndarray:
+        """`fit_image` as (3, crop_size, crop_size), from 0 to 1."""
+        return np.asarray(self.fit_image(image).convert("RGB"), np.float32).transpose(2, 0, 1) / 255
 
     def pixel_array(self, images: Sequence[Image.Image]) -> np.ndarray:
         """As the model takes them: (images, 3, crop_size, crop_size)."""

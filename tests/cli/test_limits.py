@@ -9,15 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from helpers import draw, report, run_python, tiny_model, tiny_processor, write_csv
+from helpers import draw, report, run_python, write_csv
 from PIL import Image
 from transformers import AutoModel
 
 from radscribe.cli import main
 from radscribe.evaluation.rendering import markdown_text
 from radscribe.hub.cards import render_card
-from radscribe.inference.feature_cache import cached_features
 from radscribe.modeling import ADCNetConfig
 
 DEEP = "[" * 1000 + "]" * 1000
@@ -107,29 +105,6 @@ def test_a_damaged_model_file_is_named(trained, tmp_path, capsys, name, damage, 
     if (name, damage) == ("generation_config.json", cut):
         with pytest.raises(OSError, match=name):
             AutoModel.from_pretrained(tmp_path / "model")
-
-
-@pytest.mark.parametrize(
-    ("name", "damage"),
-    [
-        ("index.json", cut),
-        ("rows.float16", cut),
-        ("rows.float16", Path.unlink),
-        ("index.json", lambda path: path.write_text('{"a": [7, ""]}')),
-    ],
-)
-def test_a_damaged_feature_cache_is_rebuilt(tmp_path, name, damage):
-    draw(True, False).save(file := str(tmp_path / "a.png"))
-    arguments = (
-        [file],
-        tiny_model("swin_bart").encoder.tower,
-        tiny_processor("swin_bart").image_processor,
-        "no",
-        tmp_path,
-    )
-    whole = torch.tensor(cached_features(*arguments)[file])
-    damage(next(tmp_path.glob(f"features/*/{name}")))
-    assert torch.tensor(cached_features(*arguments)[file]).equal(whole)
 
 
 def test_a_reader_that_leaves_early_causes_no_message(tmp_path):

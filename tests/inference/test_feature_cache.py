@@ -1,9 +1,19 @@
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pyarrow as pa
 import pytest
 import torch
 from helpers import CASES, draw, tiny_model
 
-from radscribe.inference import feature_cache
+from radscribe.inference import feature_cache, row_store
 from radscribe.inference.feature_cache import cached_features
+from radscribe.inference.row_store import RowStore
 from radscribe.processing import RadscribeImageProcessor
 
 IMAGES = RadscribeImageProcessor("squash", 32, 32)
@@ -23,11 +33,15 @@ def paths(tmp_path):
 
 @torch.no_grad()
 def check(paths, tower, cache, images=IMAGES):
-    """The cache gives what the tower gives. Returns the files that it holds, with their sizes."""
+    """The cache gives what the tower gives. Returns how many rows each of its folders holds."""
     found = cached_features(paths, tower, images, "no", cache)
     rows = torch.stack([torch.tensor(found[path]) for path in paths]).float()
     torch.testing.assert_close(rows, tower(images(paths)["pixel_values"]), atol=2e-3, rtol=2e-3)
-    return {file: file.stat().st_size for file in cache.rglob("*.float16")}
+    return {folder: rows_in(folder) for folder in cache.glob("features/*")}
+
+
+def rows_in(folder):
+    return sum(pa.ipc.open_file(shard).read_all().num_rows for shard in folder.glob("*.arrow"))
 
 
 def test_a_changed_image_takes_its_old_place_and_other_settings_get_their_own(paths, tower, tmp_path):
@@ -58,3 +72,61 @@ def test_an_interrupted_build_goes_on_where_it_stopped(paths, tower, tmp_path, m
         check(paths, tower, tmp_path / "cache")
     check(paths, tower, tmp_path / "cache")
     assert asked == [20, 8]
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:-9], lambda whole: whole[len(whole) // 2 :], lambda _: b""])
+def test_a_damaged_cache_is_built_again(paths, tower, tmp_path, damage):
+    before = check(paths, tower, tmp_path / "cache")
+    shard = next(tmp_path.glob("cache/features/*/*.arrow"))
+    shard.write_bytes(damage(shard.read_bytes()))
+    assert check(paths, tower, tmp_path / "cache") == before
+
+
+def names(files):
+    return ((file, file.encode()) for file in files)
+
+
+def holds_names(store, paths):
+    return {path: row.tobytes() for path, row in store.items()} == dict(names(paths))
+
+
+def test_builders_share_the_work_and_each_gets_all_rows(paths, tmp_path, monkeypatch):
+    monkeypatch.setattr(row_store, "_SMALLEST_JOB", 5)
+    both_at_work = Barrier(2, timeout=30)
+
+    def build(_):
+        store, done = RowStore(tmp_path / "store", paths), []
+
+        def compute(files):
+            if not done:
+                both_at_work.wait()
+            done.extend(files)
+            return names(files)
+
+        store.complete(compute, "names")
+        assert holds_names(store, paths)
+        return done
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(build, range(2))
+    assert first and second and sorted(first + second) == sorted(paths)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_killed_build_goes_on_where_it_stopped(name, paths, tmp_path):
+    def until_killed(files):
+        yield from names(files[:11])
+        clock = time.monotonic
+        time.monotonic = lambda: clock() + 2
+        yield from names(files[11:15])
+        os.kill(os.getpid(), getattr(signal, name))
+
+    store, asked = RowStore(tmp_path / "store", paths), []
+    builder = multiprocessing.get_context("fork").Process(target=store.complete, args=(until_killed, "names"))
+    builder.start()
+    builder.join()
+    assert builder.exitcode == -getattr(signal, name)
+    store.complete(lambda files: asked.extend(files) or names(files), "names")
+    assert asked == paths[12:] and holds_names(store, paths)

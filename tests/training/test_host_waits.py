@@ -78,7 +78,6 @@ def cuda_waits():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("case", CASES)
 def test_cuda_sees_one_wait_in_a_step(case, drawn_data, tmp_path, monkeypatch):
     waits = waits_of_second_step(cuda_waits, *recipe_and_data(case, drawn_data, tmp_path), tmp_path, monkeypatch)

@@ -21,6 +21,7 @@ from radscribe.processing import ImageError
 from radscribe.processing.dicom import view_of
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 
+from .image_store import load_pixels
 from .processes import StopSignal
 from .targets.augmentation import Augmentation
 from .targets.examples import Examples, target_of
@@ -66,6 +67,7 @@ class Batcher:
         stand_in: A study with an unreadable image gives its place to the next one.
         locates: The batches hold what a region head learns.
         weights: By source, how often an epoch holds each of its studies. The default is once.
+        pixels: The `stored_images`. Any other is read from its file.
         reported: The unreadable studies that have had their warning.
     """
 
@@ -81,6 +83,7 @@ class Batcher:
     stand_in: bool = False
     locates: bool = False
     weights: dict[str, float] = field(default_factory=dict)
+    pixels: Mapping[str, np.ndarray] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)
 
     def epoch(self, seed: int) -> list[int]:
@@ -141,8 +144,9 @@ class Batcher:
         if self.context_dropout is not None and torch.rand((), generator=generator) >= self.context_dropout:
             indication = " ".join(study.indication.split())
         if self.features is None:
+            loaded = [load_pixels(self.pixels, path, images) for path in paths]
             # As one text, so that a flip swaps the sides in both or in neither.
-            loaded, both = self.augmentation([images.load(path) for path in paths], f"{indication}\n{text}", generator)
+            loaded, both = self.augmentation(loaded, f"{indication}\n{text}", generator)
             views = images.standardize(torch.stack(loaded))
             indication, _, text = both.partition("\n")
         else:

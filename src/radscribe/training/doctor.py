@@ -48,6 +48,7 @@ _LONGEST_SECONDS = 240
 _TOLERANCE = 0.02  # GPUs round float32 convolutions to three digits
 _MESSAGE_LINES = 25
 _MEASURES_FILE = "measures.json"
+_BASE_DINO = {"model_type": "dinov2", "image_size": 518, "patch_size": 14}  # RAD-DINO's architecture
 
 
 def examine(recipe: Recipe, processes: int | None = None) -> Iterator[str]:
@@ -97,6 +98,9 @@ def stand_in_recipe(recipe: Recipe, batch_size: int, folder: Path) -> tuple[Reci
     if recipe.model.tower and not recipe.model.start_from:
         if tower := _tower_config(recipe.model):
             model["config"]["vision_config"] = tower
+        elif recipe.model.config.get("feature_layers"):  # the paper's tower has no such layers
+            model["config"]["vision_config"] = _BASE_DINO
+            notes.append(f"{recipe.model.tower} is not on this machine, so a DINOv2 of base size stands in for it")
         else:
             notes.append(f"{recipe.model.tower} is not on this machine, so the paper's tower stands in for it")
     model |= {"tower": None, "tower_layers": None, "decoder": None, "embeddings": None}

@@ -1,18 +1,16 @@
-"""A hash of the data that a run trains on, so that it never resumes on other data."""
+"""Whether a checkpoint was trained on a run's data, also if the first release hashed that in its own way."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
+from radscribe.dataset_scripts.sources import DataSource
 from radscribe.dataset_scripts.study import Study
-from radscribe.evaluation.cases import fingerprint
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.processing.reader import STATE_CODES, label_report
 
 from .checkpoints import Checkpoint
 from .plan import Plan
-from .sources import Splits
-from .targets.labels import label_row
+from .sources import data_fingerprint, read_splits, with_whole_texts
 from .targets.tokenizers import frequent_words, learned_words
 
 _FIRST_LABELLER_FILE = "finding_labeller.py"  # only the first release's checkpoints hold it
@@ -20,25 +18,30 @@ _FIRST_LABELLER_FILE = "finding_labeller.py"  # only the first release's checkpo
 logger = logging.getLogger(__name__)
 
 
-def data_fingerprint(studies: Sequence[Study], findings: Sequence[str], with_context: bool = False) -> str:
-    """`studies` have only the labels that the data brings. The labeller's follow from the text."""
-    rows = []
-    for number, study in enumerate(studies):
-        labels = label_row(study, [name for name in findings if name in study.labels])
-        row = [str(number), study.id, study.text, str(labels or None)]
-        rows.append([*row, study.indication] if with_context else row)
-    return fingerprint(rows)
+def check_same_data(
+    checkpoint: Checkpoint, fingerprint: str, plan: Plan, data_dir: DataSource, processor: RadscribeProcessor
+) -> None:
+    if checkpoint.progress.data_fingerprint == fingerprint:
+        return
+    is_first_release = (checkpoint.folder / _FIRST_LABELLER_FILE).is_file()
+    if not (is_first_release and _is_first_releases_data(checkpoint, plan, data_dir, processor)):
+        raise ValueError(
+            f"{checkpoint.folder}: the studies, texts or labels have changed since; --start_from takes new data"
+        )
 
 
-def is_first_releases_data(checkpoint: Checkpoint, plan: Plan, as_read: Splits, processor: RadscribeProcessor) -> bool:
+def _is_first_releases_data(
+    checkpoint: Checkpoint, plan: Plan, data_dir: DataSource, processor: RadscribeProcessor
+) -> bool:
     """Whether the first release wrote the checkpoint for these studies. Its hash included its labeller's labels.
 
     Today's rules give that hash only if they read every report alike. Where they do not, the checkpoint's tokenizer
     stands in for it: that lists the training texts' words in the order of their counts.
     """
+    as_read = with_whole_texts(plan, read_splits(plan.recipe.data, data_dir))
     studies = [*as_read.training, *as_read.validation]
     used_labeller = plan.findings and not all(study.labels for study in studies)
-    if not (used_labeller and (checkpoint.folder / _FIRST_LABELLER_FILE).is_file()):
+    if not used_labeller:
         return False
     if data_fingerprint(list(map(_labelled, studies)), plan.findings) == checkpoint.progress.data_fingerprint:
         return True

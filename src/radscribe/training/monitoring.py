@@ -9,6 +9,7 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -34,6 +35,7 @@ from radscribe.modeling import RadscribeModel
 
 from .batches import Batcher, image_inputs
 from .checkpoints import Progress, Record
+from .image_store import load_pixels
 from .run_folder import PLOT_FILE, RunFolder
 
 _SAMPLES, _ATTENTION_STUDIES = 8, 4
@@ -256,7 +258,7 @@ class AttentionSamples:
     def __init__(self, model: RadscribeModel, data: Batcher) -> None:
         self.model, self.processor, self.studies = model, data.processor, data.studies[:_ATTENTION_STUDIES]
         self.inputs = image_inputs(data.batch(range(len(self.studies))))
-        load = data.processor.image_processor.load
+        load = partial(load_pixels, data.pixels, images=data.processor.image_processor)
         self.views = [[to_pil_image(load(path)) for path in study.images] for study in self.studies]
 
     @torch.no_grad()

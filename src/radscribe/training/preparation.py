@@ -1,4 +1,4 @@
-"""Everything before the first step: the data, the model, and the feature cache."""
+"""Everything before the first step: the data, the model, and the caches."""
 
 import logging
 from collections import Counter
@@ -30,12 +30,15 @@ from .add_ons import AddOn, SideParameter, Stage
 from .assembly import assemble, freeze_lower_layers
 from .batches import Batcher
 from .checkpoints import Checkpoint
-from .fingerprints import data_fingerprint, is_first_releases_data
+from .fingerprints import check_same_data
+from .image_store import stored_images
 from .plan import Plan
-from .sources import Splits, run_studies
+from .recipe import TrainingSection
+from .sources import Splits
+from .study_cache import cached_studies
 from .targets.augmentation import Augmentation
 from .targets.examples import Examples, VariedExamples
-from .targets.labels import language_of, unlearned_sides, with_sides
+from .targets.labels import language_of, unlearned_sides
 from .targets.privacy import least_patients
 from .targets.wording import Wording
 
@@ -70,36 +73,30 @@ class Prepared:
 def prepare_run(
     plan: Plan,
     data_dir: DataSource,
+    output_dir: Path,
     cache_dir: Path | None,
     accelerator: Accelerator,
     add_ons: Sequence[AddOn],
     checkpoint: Checkpoint | None,
 ) -> Prepared:
-    """Processes that share a disk share its caches: one builds, and the others wait."""
+    """Processes that share a disk share its caches, and the work of building them."""
     recipe, is_resumed = plan.recipe, checkpoint is not None
-    studies = run_studies(plan, data_dir, is_resumed)
+    studies = cached_studies(plan, data_dir, cache_dir, output_dir, is_resumed)
     if recipe.images.resize_mode == "shortest_side":
         _warn_if_squashed(studies.taught.training)
 
     set_seed(recipe.training.seed)
     model, processor = _model_to_train(plan, studies.taught.training, checkpoint, accelerator.device)
-    as_read = [*studies.as_read.training, *studies.as_read.validation]
-    fingerprint = data_fingerprint(as_read, plan.findings, model.config.reads_context)
-    has_changed = checkpoint is not None and checkpoint.progress.data_fingerprint != fingerprint
-    if checkpoint and has_changed and not is_first_releases_data(checkpoint, plan, studies.as_read, processor):
-        raise ValueError(
-            f"{checkpoint.folder}: the studies, texts or labels have changed since; --start_from takes new data"
-        )
+    fingerprint = studies.context_fingerprint if model.config.reads_context else studies.fingerprint
+    if checkpoint:
+        check_same_data(checkpoint, fingerprint, plan, data_dir, processor)
     model.config.wording = _wording(plan, model, studies.taught.training, is_resumed).model_dump()
 
     training, validation = _batchers(plan, studies.taught, model, processor)
     if training.locates and not is_resumed:
         model.config.unlearned_sides = unlearned_sides(plan, model.config.sided_findings, training.studies)
-    if recipe.training.cache_features:
-        tower, precision = model.encoder.tower, accelerator.mixed_precision
-        for batcher in (training, validation):
-            paths = [path for study in batcher.studies for path in study.images]
-            batcher.features = cached_features(paths, tower, processor.image_processor, precision, cache_dir)
+    for batcher in (training, validation):
+        _fill_caches(batcher, model, recipe.training, accelerator.mixed_precision, cache_dir)
     for add_on in add_ons:
         add_on.prepare(model, training, is_resumed)
     if recipe.model.lora and not is_resumed:
@@ -201,9 +198,20 @@ def _batchers(
     if getattr(config, "region_scorers", 0):
         if recipe.augmentation.flip:
             raise ValueError("a region head learns which side is which, so set augmentation.flip to 0")
-        training.studies = [with_sides(study, plan.vocabulary) for study in training.studies]
         training.locates = True
     return training, validation
+
+
+def _fill_caches(
+    data: Batcher, model: RadscribeModel, settings: TrainingSection, precision: str, cache_dir: Path | None
+) -> None:
+    paths, images = [path for study in data.studies for path in study.images], data.processor.image_processor
+    if settings.cache_features:
+        data.features = cached_features(paths, model.encoder.tower, images, precision, cache_dir)
+    elif settings.cache_images:
+        # A trial that stops within its first epoch should not wait for images that it will never see.
+        sees_all = settings.max_steps is None or (settings.max_steps + 1) * settings.batch_size > len(data.studies)
+        data.pixels = stored_images(paths, images, cache_dir, may_build=sees_all)
 
 
 def _readable(data: Batcher, strict: bool, workers: int) -> list[Study]:

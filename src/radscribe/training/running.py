@@ -136,7 +136,7 @@ def _run(job: _Job, accelerator: Accelerator) -> Record | None:
     if len(set(gather_object([checkpoint.folder.name if checkpoint else None]))) > 1:
         raise OSError(f"{folder.path}: the processes see different checkpoints; resuming needs a shared folder")
     with together():
-        prepared = prepare_run(plan, job.data_dir, job.cache_dir, accelerator, job.add_ons, checkpoint)
+        prepared = prepare_run(plan, job.data_dir, folder.path, job.cache_dir, accelerator, job.add_ons, checkpoint)
 
     run = Run(prepared, folder, accelerator, uploader.offer if uploader else None)
     if checkpoint:

@@ -1,6 +1,7 @@
 """The studies that a run trains on: those of its data set and of any further sources, made fit to learn from."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,11 +10,12 @@ from radscribe.dataset_scripts.files import beside
 from radscribe.dataset_scripts.loading import collect, load_studies
 from radscribe.dataset_scripts.sources import DataSource, source_name
 from radscribe.dataset_scripts.study import Study
+from radscribe.evaluation.cases import fingerprint, progress
 
 from .plan import Plan
 from .recipe import DataSection
 from .targets.examples import teachable, with_both_sections
-from .targets.labels import check_labels, with_coding
+from .targets.labels import check_labels, label_row, with_coding, with_sides
 from .targets.privacy import names_in
 from .targets.wording import Wording
 
@@ -29,40 +31,46 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True)
 class RunStudies:
-    """`as_read` have their whole texts, and only the labels that the data brings. `taught` are `teachable`.
+    """`taught` are `teachable`, and for a region head the training studies have their sides.
 
     Args:
+        fingerprint, context_fingerprint: The `data_fingerprint` without and with the indications.
         labeller: Where the labels come from, if not from a table alone.
         no_report: How many studies are left out because their text is no report.
     """
 
-    as_read: Splits
     taught: Splits
+    fingerprint: str
+    context_fingerprint: str
     labeller: str | None
     no_report: int
 
 
-class _Collection(NamedTuple):
+class DataCollection(NamedTuple):
     dataset: str
     data_dir: DataSource
     options: DataOptions
 
 
-def run_studies(plan: Plan, data_dir: DataSource, is_resumed: bool) -> RunStudies:
-    recipe, as_read = plan.recipe, read_splits(plan.recipe.data, data_dir)
+def run_studies(plan: Plan, data_dir: DataSource, as_read: Splits, is_resumed: bool) -> RunStudies:
+    """`as_read` are from `read_splits`. Each text is asked for all that a run needs while the reader remembers it."""
+    recipe, vocabulary = plan.recipe, plan.vocabulary
     _require_text(plan, as_read.training, data_dir)
-    if recipe.text.sections and recipe.data.target is None:
-        as_read = Splits(*(list(map(with_both_sections, split)) for split in as_read))
+    as_read = with_whole_texts(plan, as_read)
 
     wording = Wording(remove_unseen=recipe.text.remove_unseen)
     names = names_in({text for split in as_read for study in split for text in (study.text, study.indication)})
     taught, left_out = Splits([], []), []
     for name, studies, kept in zip(Splits._fields, as_read, taught, strict=True):
-        for study in studies:
-            if fit := teachable(study, plan.findings, plan.vocabulary, wording, known_names=names):
-                kept.append(with_coding(fit, plan.findings) if recipe.data.use_coding else fit)
-            else:
+        for study in progress(studies, f"reading the {name} texts"):
+            if not (fit := teachable(study, plan.findings, vocabulary, wording, known_names=names)):
                 left_out.append(study.id)
+                continue
+            if recipe.data.use_coding:
+                fit = with_coding(fit, plan.findings)
+            if name == "training" and plan.setting("region_scorers"):
+                fit = with_sides(fit, vocabulary)
+            kept.append(replace(fit, other_columns={}))  # they may name the patient
         if not kept:
             raise ValueError(f"{source_name(data_dir)}: no {name} study has a text that says anything of its image")
     if left_out:
@@ -71,7 +79,28 @@ def run_studies(plan: Plan, data_dir: DataSource, is_resumed: bool) -> RunStudie
             len(left_out),
             left_out[0],
         )
-    return RunStudies(as_read, taught, check_labels(plan, *as_read, is_resumed), len(left_out))
+    labeller, everyone = check_labels(plan, *as_read, is_resumed), [*as_read.training, *as_read.validation]
+    plain, with_context = (data_fingerprint(everyone, plan.findings, context) for context in (False, True))
+    return RunStudies(taught, plain, with_context, labeller, len(left_out))
+
+
+def with_whole_texts(plan: Plan, splits: Splits) -> Splits:
+    if plan.recipe.text.sections and plan.recipe.data.target is None:
+        return Splits(*(list(map(with_both_sections, split)) for split in splits))
+    return splits
+
+
+def data_fingerprint(studies: Sequence[Study], findings: Sequence[str], with_context: bool = False) -> str:
+    """A hash of the data, so that a run never resumes on other data.
+
+    `studies` have their whole texts, and only the labels that the data brings. The labeller's follow from the text.
+    """
+    rows = []
+    for number, study in enumerate(studies):
+        labels = label_row(study, [name for name in findings if name in study.labels])
+        row = [str(number), study.id, study.text, str(labels or None)]
+        rows.append([*row, study.indication] if with_context else row)
+    return fingerprint(rows)
 
 
 def _require_text(plan: Plan, studies: list[Study], data_dir: DataSource) -> None:
@@ -102,9 +131,9 @@ def read_splits(data: DataSection, data_dir: DataSource) -> Splits:
     return Splits(list(map(as_asked, training)), list(map(as_asked, validation)))
 
 
-def _with_sources(main: list[Study], data: DataSection, data_dir: DataSource) -> list[Study]:
-    """No patient who is in a validation or test split is trained on. Sources with one loader share their patients."""
-    collections, mixed = {"": _Collection(data.dataset, data_dir, data)}, list(main)
+def collections_of(data: DataSection, data_dir: DataSource) -> dict[str, DataCollection]:
+    """By `Study.source`, where each collection is."""
+    collections = {"": DataCollection(data.dataset, data_dir, data)}
     for name, source in data.sources.items():
         folder = beside(data_dir, source.data_dir)
         if not folder.exists():
@@ -112,7 +141,14 @@ def _with_sources(main: list[Study], data: DataSection, data_dir: DataSource) ->
                 f"{source.data_dir}: no such folder for the source {name}; pass --data.sources.{name}.data_dir DIR, "
                 f"or --data.sources.{name} null to train without it"
             )
-        collections[name] = _Collection(source.dataset or name, folder.resolve(), source)
+        collections[name] = DataCollection(source.dataset or name, folder.resolve(), source)
+    return collections
+
+
+def _with_sources(main: list[Study], data: DataSection, data_dir: DataSource) -> list[Study]:
+    """No patient who is in a validation or test split is trained on. Sources with one loader share their patients."""
+    collections, mixed = collections_of(data, data_dir), list(main)
+    for name in data.sources:
         (studies,) = load_studies(*collections[name], ["train"])
         mixed += [replace(study, source=name) for study in studies[: data.max_train_studies]]
 
