@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import FileLock
 
-from radscribe.folders import user_path, writing
+from radscribe.folders import default_cache_dir, user_path, writing
 from radscribe.processing.images import IMAGE_SUFFIXES
 
 _DEPTH = 5  # physionet.org/files/mimic-cxr-jpg/2.1.0/
@@ -149,11 +149,6 @@ def by_stem(images: Iterable[str]) -> dict[str, str]:
 
 # Archives. An image in a zip file is named `ARCHIVE::MEMBER`, and the first one that is read unpacks them all into the
 # cache, because training needs images in random order. The cache's name depends on the archive's size and time.
-
-
-def default_cache_dir() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
 
 
 def private_folder(folder: Path) -> Path:

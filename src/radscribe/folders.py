@@ -35,6 +35,11 @@ def user_path(name: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
+def default_cache_dir() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("RADSCRIBE_CACHE") or base / "radscribe")
+
+
 def is_unused(folder: Path, *ignored: str) -> bool:
     if not folder.is_dir():
         return not folder.exists()

@@ -16,9 +16,10 @@ from helpers import CASES, dicom, draw, tiny_model, tiny_processor, write_csv
 from pydicom import uid
 
 import radscribe
-from radscribe.cli import main, writing
+from radscribe.cli import main
 from radscribe.folders import locked_file
 from radscribe.inference import outputs
+from radscribe.inference.engines import Engine
 from radscribe.processing import read_image
 from radscribe.processing.results import REFUSAL
 
@@ -57,7 +58,7 @@ def generate(loaded, tmp_path, monkeypatch):
     """Runs the command with the model in `model`, which is loaded only once."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(loaded[0], "model")
-    monkeypatch.setattr(writing, "load_for_running", lambda arguments: loaded[1])
+    monkeypatch.setattr(Engine, "pipeline", lambda *_: loaded[1])
     return lambda *words, model="model": main(["generate", model, *map(str, words)])
 
 

@@ -11,7 +11,8 @@ from helpers import FINDINGS, dicom, draw, report, tiny_model, tiny_processor, w
 from PIL import ImageOps
 
 import radscribe
-from radscribe.cli import main, writing
+from radscribe.cli import main
+from radscribe.inference.engines import Engine
 from radscribe.modeling.familiarity import PROBES, Familiarity
 from radscribe.processing.results import CHILD, NO_FRONTAL
 from radscribe.processing.text import TokenText
@@ -69,10 +70,11 @@ def torch_pipeline(folder):
 
 
 @pytest.fixture(scope="module")
-def onnx_pipeline(folder, tmp_path_factory):
-    exported = tmp_path_factory.mktemp("onnx")
-    assert main(["export", str(folder), str(exported), "--onnx"]) == 0
-    return radscribe.load_pipeline(exported)
+def onnx_pipeline(folder, shared_folder):
+    def export(place):
+        assert main(["export", str(folder), str(place), "--onnx"]) == 0
+
+    return radscribe.load_pipeline(shared_folder("checked-onnx", export))
 
 
 @pytest.fixture(params=["torch_pipeline", pytest.param("onnx_pipeline", marks=pytest.mark.slow)])
@@ -86,7 +88,7 @@ def pipe(request, monkeypatch):
 @pytest.fixture
 def command(pipe, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(writing, "load_for_running", lambda arguments: pipe)
+    monkeypatch.setattr(Engine, "pipeline", lambda *_: pipe)
     CHEST.save("chest.png")
     return lambda name, *words: (main([name, "model", *words]), capsys.readouterr().out)
 

@@ -5,12 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import CASES, DINO, draw, random_inputs, tiny_model, tiny_processor
+from helpers import CASES, DINO, draw, random_inputs, tiny_model
 from onnx import TensorProto, helper, numpy_helper
 
 from radscribe import optimize
+from radscribe.inference.loading import load_model
 from radscribe.runtime.onnx import backend as onnx_backend
 from radscribe.runtime.onnx import quantising
+from radscribe.runtime.onnx.cache import OnnxCache
 from radscribe.runtime.onnx.quantising import _prepare, quantise_convolutions, quantise_products
 from radscribe.runtime.onnx.sessions import Graph
 
@@ -18,39 +20,42 @@ OPTIONS = {"min_new_tokens": 20, "max_new_tokens": 20, "no_repeat_ngram_size": 3
 
 
 @pytest.mark.slow
-def test_it_writes_the_plain_text_until_its_weights_change(monkeypatch, caplog, tmp_path):
-    """One test, since each export takes seconds."""
-    model, plain = (tiny_model("adcnet", decoder_layers=1, output_bias=True) for _ in range(2))
+def test_it_writes_the_plain_text_until_its_weights_change(exported, monkeypatch, caplog, tmp_path):
+    """Its graphs are the cached folder's, but for the tower's at another size of image."""
+    model, plain = (load_model("model")[0] for _ in range(2))
+    monkeypatch.delattr(onnx_backend, "decoder_graphs")
     inputs, run, calls = random_inputs("adcnet"), Graph.__call__, []
-    inputs["pixel_values"] = inputs["pixel_values"][..., :32, :32]
+    larger, inputs["pixel_values"] = inputs["pixel_values"], inputs["pixel_values"][..., :32, :32]
     monkeypatch.setattr(Graph, "__call__", lambda graph, given: (calls.append(graph.outputs[0]), run(graph, given))[1])
     monkeypatch.setattr(quantising, "_MOST_ERROR", 0)
     for number, case in enumerate(CASES):
         draw(*case).save(tmp_path / f"{number}.png")
-    optimize(model, "onnx", "int8", calibration=sorted(tmp_path.iterdir()), processor=tiny_processor("adcnet"))
+    optimize(model, "onnx", "int8", calibration=sorted(tmp_path.glob("*.png")))
     assert all(
         f"the {part} does not survive int8, so it stays in float32" in caplog.text for part in ("tower", "decoder")
     )
 
     def agrees(**options):
         calls.clear()
-        return torch.equal(
-            model.generate(**inputs, **OPTIONS, **options), plain.generate(**inputs, **OPTIONS, **options)
-        )
+        return torch.equal(*(each.generate(**inputs | OPTIONS | options) for each in (model, plain)))
 
     for beams in (1, 3):
         assert agrees(num_beams=beams, findings={"Cardiomegaly": True})
         assert calls.count("logits") == 20 and "region_features" in calls
+    assert agrees(pixel_values=larger) and "region_features" in calls
     assert agrees(repetition_penalty=1.5) and "logits" not in calls
     assert torch.equal(copy.deepcopy(model).generate(**inputs, **OPTIONS), plain.generate(**inputs, **OPTIONS))
 
     caplog.clear()
     for each in (model, plain):
-        loss = each.train()(**inputs, labels=torch.tensor([[5, 2]] * 3)).loss
+        torch.manual_seed(0)
+        each.encoder.tower.set_trainable(True)
+        loss = each.train()(**inputs, labels=torch.tensor([[5, 2]] * 3), finding_labels=torch.ones(3, 4)).loss
         loss.backward()
         torch.optim.SGD(each.eval().parameters(), 0.01).step()
     assert agrees() and agrees(num_beams=2) and not calls
-    assert len(caplog.records) == 2 and "runs in torch until you call optimize again" in caplog.text
+    assert caplog.text.count("runs in torch until you call optimize again") == 2
+    assert OnnxCache().of_model(model) is None
 
 
 @torch.no_grad()

@@ -5,19 +5,18 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from helpers import CASES, dicom, draw
 from PIL import Image, ImageOps
+from same_results import assert_same
 from tokenizers import Tokenizer
 from transformers import BertTokenizer, GenerationConfig
 
 import radscribe
 from radscribe.cli import main
-from radscribe.hub.model_files import save_model
-from radscribe.hub.onnx_export import _save_processor
-from radscribe.inference.loading import load_model
+from radscribe.hub.onnx_export import describe_agreement
 from radscribe.processing import RadscribeImageProcessor, SwinBartProcessor
 from radscribe.runtime.onnx.folder import OnnxProcessor
+from radscribe.runtime.onnx.writing import save_processor
 
 IMAGES = [draw(*case, seed=900 + number) for number, case in enumerate(CASES)]
 ODD = [
@@ -27,31 +26,13 @@ ODD = [
 ]
 
 
-def assert_same(exported, original, tolerance):
-    if isinstance(original, dict):
-        assert list(exported) == list(original)
-        exported, original = list(exported.values()), list(original.values())
-    if isinstance(original, list):
-        for pair in zip(exported, original, strict=True):
-            assert_same(*pair, tolerance)
-    else:
-        assert exported == (pytest.approx(original, abs=tolerance) if isinstance(original, float) else original)
-
-
 @pytest.mark.slow
-def test_a_reporter_in_float32(claims_home, tmp_path, capsys):
-    model, processor = load_model(claims_home / "model")
-    torch.manual_seed(0)
-    model.config.use_context = True
-    (reader := type(model)(model.config)).load_state_dict(model.state_dict(), strict=False)
-    reader.encoder.context.to_findings.weight.data.normal_(std=0.2)
-    reader.generation_config, reader.familiarity = model.generation_config, model.familiarity
-    save_model(reader, processor, source := tmp_path / "model")
-    assert main(["export", str(source), str(tmp_path / "onnx"), "--onnx"]) == 0
-    assert "On one image of noise, the export gives the original's text" in capsys.readouterr().err
-    assert not any(b"site-packages" in file.read_bytes() for file in (tmp_path / "onnx").iterdir())
+def test_a_reporter_in_float32(exported):
+    assert not any(b"site-packages" in file.read_bytes() for file in exported.iterdir())
+    agreement = json.loads((exported / "onnx.json").read_text())["agreement"]
+    assert "On one image of noise, the export gives the original's text" in describe_agreement(agreement)
 
-    original, exported = (radscribe.load_pipeline(folder) for folder in (source, tmp_path / "onnx"))
+    original, exported = (radscribe.load_pipeline(folder, device="cpu") for folder in ("model", exported))
     studies = [*IMAGES, IMAGES[:3], *ODD]
     for options in (
         {"batch_size": 5},
@@ -91,7 +72,7 @@ def test_a_captioner_in_int8(facets_home, tmp_path, capsys):
 def test_spaces_are_tidied_as_the_tokenizer_does(tidies, tmp_path):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "do", "n", "##t", "'", "s", "re", ".", ",", "?", "n't"]
     tokenizer = BertTokenizer({piece: place for place, piece in enumerate(pieces)}, clean_up_tokenization_spaces=tidies)
-    _save_processor(original := SwinBartProcessor(RadscribeImageProcessor(), tokenizer), tmp_path)
+    save_processor(original := SwinBartProcessor(RadscribeImageProcessor(), tokenizer), tmp_path)
     settings = json.loads((tmp_path / "processor_config.json").read_text())
     exported = OnnxProcessor(settings, Tokenizer.from_file(str(tmp_path / "tokenizer.json")), False)
     for ids in np.random.default_rng(0).integers(len(pieces), size=(300, 8)).tolist():

@@ -9,6 +9,7 @@ from typing import Any
 
 from .data import DATA_OPTIONS, data_options
 from .options import (
+    BACKEND,
     BATCH_SIZE,
     CACHE_DIR,
     DATASET_HELP,
@@ -19,6 +20,7 @@ from .options import (
     UsageError,
     argument,
     command,
+    divisible,
     flag,
     option,
     pairs,
@@ -95,9 +97,11 @@ def _scoring_options(needs_dataset: bool) -> list[Option]:
     flag("no_context", "give no indication to a model that reads them"),
     *CLAIM_CHOICES,
     BATCH_SIZE,
+    BACKEND,
     DEVICE,
     DTYPE,
 )
+@divisible
 def evaluate(arguments: argparse.Namespace) -> int:
     """Run a model on a split, and score it beside its controls."""
     from radscribe.evaluation import RunningOptions, evaluate_model

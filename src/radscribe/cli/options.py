@@ -1,6 +1,8 @@
 """How a command declares its options, and the options that several commands share."""
 
 import argparse
+import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,6 +53,21 @@ def command(
     return declare
 
 
+def divisible(run: Run) -> Run:
+    """Under `accelerate launch` the command runs in the main process, and the others take a share of its studies."""
+
+    @functools.wraps(run)
+    def start(arguments: argparse.Namespace) -> int:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return run(arguments)
+        from radscribe.inference.launched import launch
+
+        device = arguments.device or ("cpu" if arguments.backend == "onnx" else None)
+        return launch(lambda own: run(argparse.Namespace(**vars(arguments) | {"device": own})), device)
+
+    return start
+
+
 def argument(name: str, metavar: str, **settings: Any) -> Option:
     return Option((name,), settings | {"metavar": metavar})
 
@@ -83,12 +100,18 @@ def positive(text: str) -> int:
 
 
 MODEL = argument("model", "MODEL", help=MODEL_HELP)
-CACHE_DIR = option("cache_dir", type=Path, metavar="DIR", help="for tower features (default: ~/.cache/radscribe)")
+CACHE_DIR = option("cache_dir", type=Path, metavar="DIR", help="for features and graphs (default: ~/.cache/radscribe)")
 DEVICE = option("device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
 DTYPE = option(
     "dtype",
     choices=["auto", "float32", "bfloat16", "float16"],
     default="auto",
-    help="default: bfloat16 where the hardware has it",
+    help="default: bfloat16 where the hardware has it, but float32 on a CPU with the onnx extra",
+)
+BACKEND = option(
+    "backend",
+    choices=["auto", "torch", "onnx"],
+    default="auto",
+    help="default: on a CPU, an ONNX copy of the model in the cache, which a long job makes",
 )
 BATCH_SIZE = option("batch_size", type=positive, default=8, metavar="N", help="studies per batch (default: 8)")

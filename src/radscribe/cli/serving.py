@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 from .options import (
+    BACKEND,
     BATCH_SIZE,
     DEVICE,
     DTYPE,
@@ -17,7 +18,7 @@ from .options import (
     option,
     positive,
 )
-from .writing import load_for_running, load_in_torch
+from .writing import engine_of
 
 _HOST = option("host", default="127.0.0.1", help="default: %(default)s")
 _ALLOW_HOST = option(
@@ -38,6 +39,7 @@ logger = logging.getLogger(__name__)
     _ALLOW_HOST,
     option("port", type=positive, metavar="N", help="default: 7860, or the next free one"),
     option("max_upload_mb", type=positive, default=100, metavar="N", help="for each file (default: 100)"),
+    BACKEND,
     DEVICE,
     DTYPE,
     epilog=NOTICE,
@@ -61,7 +63,7 @@ def run_app(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the upload folder is removed
     columns = parse_options({"columns": arguments.columns or {}}).columns
     serve(
-        load_in_torch(arguments),
+        engine_of(arguments).torch_pipeline(),
         arguments.model,
         runs,
         arguments.host,
@@ -84,18 +86,21 @@ def run_app(arguments: argparse.Namespace) -> int:
     option("max_upload_mb", type=positive, default=100, metavar="N", help="for each request (default: 100)"),
     option("max_queue", type=positive, default=32, metavar="N", help="requests in hand at once (default: 32)"),
     BATCH_SIZE,
+    BACKEND,
     DEVICE,
     DTYPE,
     epilog=NOTICE,
 )
 def run_server(arguments: argparse.Namespace) -> int:
     """Answer HTTP requests, in the forms that Inference Endpoints use."""
+    from radscribe.inference.engines import LONG_JOB
     from radscribe.network import address_of, is_loopback, listen
     from radscribe.serve import Limits, create_server
 
     limits = Limits(arguments.batch_size, arguments.max_queue, arguments.max_upload_mb)
     with listen(arguments.host, arguments.port) as listener:
-        server = create_server(load_for_running(arguments), limits, arguments.host, arguments.allow_host)
+        pipeline = engine_of(arguments).pipeline(LONG_JOB)
+        server = create_server(pipeline, limits, arguments.host, arguments.allow_host)
         if not is_loopback(arguments.host):
             logger.warning("the server has no login: anyone who reaches %s can use it", arguments.host)
         logger.info("serving %s at %s\n%s", arguments.model, address_of(arguments.host, listener), NOTICE)

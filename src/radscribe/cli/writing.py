@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from .options import (
+    BACKEND,
     BATCH_SIZE,
     DEVICE,
     DTYPE,
@@ -19,6 +20,7 @@ from .options import (
     UsageError,
     argument,
     command,
+    divisible,
     flag,
     option,
     pairs,
@@ -27,6 +29,7 @@ from .options import (
 if TYPE_CHECKING:
     from radscribe.app.pages import Column
     from radscribe.dataset_scripts.study import Study
+    from radscribe.inference.engines import Engine
     from radscribe.processing import RadiologyReportPipeline
     from radscribe.processing.results import StudyPipeline
 
@@ -51,7 +54,8 @@ CLAIM_CHOICES = [
 def demo(arguments: argparse.Namespace) -> int:
     """Run both starters on pydicom's sample images."""
     from radscribe.dataset_scripts.study import Study
-    from radscribe.inference.loading import capabilities_of, load_torch_pipeline
+    from radscribe.inference.engines import Engine
+    from radscribe.inference.loading import capabilities_of
     from radscribe.inference.outputs import Job, Output, write_studies
     from radscribe.inference.studies import example_images
     from radscribe.starters import STARTERS
@@ -63,8 +67,8 @@ def demo(arguments: argparse.Namespace) -> int:
     status = 0
     for starter, files in images.items():
         studies = [Study.of_files(f"{kind} ({path.name}), by {starter}", [path]) for kind, path in files.items()]
-        pipeline = load_torch_pipeline(starter)
-        job = Job(starter, pipeline, pipeline.options())
+        engine = Engine(starter, "torch", dtype="float32")
+        job = Job(engine, engine.pipeline().options())
         status |= not write_studies(job, studies, Output(job, None), len(studies))
     return status
 
@@ -94,10 +98,12 @@ def demo(arguments: argparse.Namespace) -> int:
     *_STUDY_FACTS,
     *CLAIM_CHOICES,
     BATCH_SIZE,
+    BACKEND,
     DEVICE,
     DTYPE,
     epilog=NOTICE,
 )
+@divisible
 def generate(arguments: argparse.Namespace) -> int:
     """Write a report or caption for each study."""
     _check_generate_usage(arguments)
@@ -109,10 +115,10 @@ def generate(arguments: argparse.Namespace) -> int:
     kind = _format_of(arguments)
     check_output(kind, arguments.output, arguments.resume)
     listed = listed_studies(arguments.manifest, arguments.columns) if arguments.manifest else None
-    pipeline = load_for_running(arguments)
-    job = Job(arguments.model, pipeline, pipeline.options(**pipeline_keywords(arguments)), arguments.id_from)
+    engine = engine_of(arguments)
+    job = Job(engine, engine.pipeline().options(**pipeline_keywords(arguments)), arguments.id_from)
     with open_output(job, kind, arguments.output, arguments.resume) as output:
-        studies = listed or named_studies(arguments, pipeline)
+        studies = listed or named_studies(arguments, job.pipeline)
         if arguments.id_from:
             studies = with_ids_from(studies, arguments.id_from)
         print(NOTICE, file=sys.stderr)
@@ -153,6 +159,7 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
     """Write a ReXrank submission. What is done is written even if the run is interrupted."""
     from radscribe.evaluation.rexrank import read_task, write_submission
     from radscribe.folders import locked_file
+    from radscribe.inference.engines import count_images
     from radscribe.inference.outputs import failure_of, log_failure
     from radscribe.inference.pipelines import trained_target
     from radscribe.inference.studies import describe_studies
@@ -160,9 +167,11 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
     if output.exists() or not output.parent.is_dir():
         raise OSError(f"{output}: choose a new file in a folder that exists")
     with locked_file(output):
-        pipeline, target, done = load_for_running(arguments), trained_target(arguments.model), []
+        engine = engine_of(arguments)
+        pipeline, target, done = engine.pipeline(), trained_target(arguments.model), []
         entries, studies = read_task(task, images, pipeline.model.config.capabilities.several_views)
-        described = describe_studies(pipeline, studies, arguments.batch_size, **pipeline_keywords(arguments))
+        keywords = pipeline_keywords(arguments)
+        described = engine.run(describe_studies, studies, count_images(studies), arguments.batch_size, **keywords)
         try:
             for study in tqdm(described, "writing", len(studies), unit="study"):
                 if cause := failure_of(study):
@@ -175,20 +184,10 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
     return int(len(done) < len(studies))
 
 
-def load_for_running(arguments: argparse.Namespace) -> "StudyPipeline":
-    from radscribe.inference.pipelines import is_onnx_folder, load_pipeline
+def engine_of(arguments: argparse.Namespace) -> "Engine":
+    from radscribe.inference.engines import Engine
 
-    if is_onnx_folder(arguments.model):
-        return load_pipeline(arguments.model, device=arguments.device, dtype=arguments.dtype)
-    return load_in_torch(arguments)
-
-
-def load_in_torch(arguments: argparse.Namespace, model: str | None = None) -> "RadiologyReportPipeline":
-    from radscribe.inference.loading import load_torch_pipeline
-    from radscribe.inference.precision import choose_device, choose_dtype
-
-    device = choose_device(arguments.device)
-    return load_torch_pipeline(model or arguments.model, device=device, dtype=choose_dtype(arguments.dtype, device))
+    return Engine(arguments.model, arguments.backend, arguments.device, arguments.dtype)
 
 
 def pipeline_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -211,10 +210,12 @@ def pipeline_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     *_STUDY_FACTS,
     _OPERATING_POINT,
     BATCH_SIZE,
+    BACKEND,
     DEVICE,
     DTYPE,
     epilog=NOTICE,
 )
+@divisible
 def check(arguments: argparse.Namespace) -> int:
     """Give each sentence of anyone's report a verdict, against the study's images."""
     has_text = arguments.text is not None
@@ -222,14 +223,15 @@ def check(arguments: argparse.Namespace) -> int:
         raise UsageError("give either image paths and --text, or --manifest")
     if arguments.columns and not arguments.manifest:
         raise UsageError("--columns needs --manifest")
+    from radscribe.inference.engines import count_images
     from radscribe.inference.outputs import failure_of, log_failure
     from radscribe.inference.records import as_checked_lines, as_record
     from radscribe.inference.studies import check_studies, listed_studies, one_study
 
     listed = listed_studies(arguments.manifest, arguments.columns, with_text=True) if arguments.manifest else None
-    pipeline = load_for_running(arguments)
-    studies = listed or [replace(one_study(arguments.paths, pipeline.meant_for), text=arguments.text)]
-    checked = check_studies(pipeline, studies, arguments.batch_size, **pipeline_keywords(arguments))
+    engine, keywords = engine_of(arguments), pipeline_keywords(arguments)
+    studies = listed or [replace(one_study(arguments.paths, engine.pipeline().meant_for), text=arguments.text)]
+    checked = engine.run(check_studies, studies, count_images(studies), arguments.batch_size, **keywords)
     print(NOTICE, file=sys.stderr)
     status = 0
     for study in checked:
@@ -265,9 +267,13 @@ def explain_studies(arguments: argparse.Namespace) -> int:
         raise UsageError("give either image paths and --output FILE.html or FILE.png, or --boxes alone")
     from radscribe.app.pages import html_page, png_sheet, remarks
     from radscribe.evaluation.localisation import score_boxes
+    from radscribe.inference.engines import Engine
+
+    def load(model: str) -> "RadiologyReportPipeline":
+        return Engine(model, "torch", arguments.device, arguments.dtype).torch_pipeline()
 
     if arguments.boxes:
-        scores = score_boxes(load_in_torch(arguments), arguments.boxes)
+        scores = score_boxes(load(arguments.model), arguments.boxes)
         summary = "pointing game {pointing_game:.3f} (chance {chance:.3f}), IoU {iou:.3f}, {without_map} without a map"
         print(json.dumps(scores) if arguments.json else f"{len(scores['cases'])} targets: {summary.format(**scores)}")
         return 0
@@ -276,7 +282,7 @@ def explain_studies(arguments: argparse.Namespace) -> int:
         raise FileNotFoundError(f"{arguments.output.parent}: no such folder")
     if arguments.output.exists() and _is_among(arguments.output, arguments.paths):
         raise FileExistsError(f"{arguments.output}: it is one of the images; choose another output")
-    models = [(name, load_in_torch(arguments, name)) for name in (arguments.model, arguments.beside) if name]
+    models = [(name, load(name)) for name in (arguments.model, arguments.beside) if name]
     studies = named_studies(arguments, *(pipeline for _, pipeline in models))
     if len(studies) > _MOST_STUDIES:
         raise ValueError(f"{len(studies)} studies are too many for one page; pass up to {_MOST_STUDIES}")

@@ -20,7 +20,9 @@ from transformers import (
 )
 
 from radscribe.dataset_scripts.study import Study
+from radscribe.inference.engines import Engine, count_images
 from radscribe.inference.feature_cache import describe_cached_studies, describe_without_images
+from radscribe.inference.launched import divided
 from radscribe.inference.loading import capabilities_of, locate, stored_recipe
 from radscribe.inference.pipelines import is_onnx_folder, load_pipeline
 from radscribe.inference.precision import choose_device, choose_dtype
@@ -33,20 +35,31 @@ from .options import RunningOptions
 logger = logging.getLogger(__name__)
 
 
-def open_run(model: str | os.PathLike[str], options: RunningOptions, task: str, cache: Path | None) -> "ModelRun":
+def open_run(
+    model: str | os.PathLike[str], options: RunningOptions, task: str, cache: Path | None, studies: Sequence[Study] = ()
+) -> "ModelRun":
+    """`studies` are those that it will describe, whose number may call for ONNX."""
     if capabilities_of(model) is None:
-        return StockRun(locate(model), options, task)
-    return PipelineRun(model, options, cache)
+        run: ModelRun = StockRun(locate(model), options, task)
+    else:
+        run = PipelineRun(model, options, cache, count_images(studies))
+    run.opened_with = (model, options, task, cache)
+    return run
 
 
 class ModelRun(ABC):
     """A loaded model, and under `how` the way that it is run, which a result records."""
 
     how: dict[str, Any]
+    opened_with: tuple[Any, ...]
+    _options: RunningOptions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_run, self.opened_with  # another process loads its own
 
     def describe(self, studies: Sequence[Study]) -> Iterator[Study]:
         """The studies with the model's results, in order."""
-        return self._describe(self._as_given(studies))
+        return divided(self._describe, self._as_given(studies), self._options.batch_size)
 
     @abstractmethod
     def _describe(self, studies: Sequence[Study]) -> Iterator[Study]: ...
@@ -72,27 +85,32 @@ class PipelineRun(ModelRun):
     is the decoder's own, as papers score it, so the safety filter is off.
     """
 
-    def __init__(self, model: str | os.PathLike[str], options: RunningOptions, cache: Path | None) -> None:
+    def __init__(self, model: str | os.PathLike[str], options: RunningOptions, cache: Path | None, images: int) -> None:
         if options.prompt:
             raise ValueError("--prompt applies to models that are not radscribe's")
         self._options, self._cache, self._is_onnx = options, cache, is_onnx_folder(model)
         self._keywords = options.model_dump(include={"operating_point", "detail"}, exclude_none=True)
-        engine: dict[str, object]
-        if self._is_onnx:
-            if options.cache_features:
-                raise ValueError("--cache-features needs the original model, and not its ONNX folder")
-            self._pipeline = load_pipeline(model, device=options.device, dtype=options.dtype)
-            engine = {"dtype": "int8" if self._pipeline.model.int8 else "float32", "engine": "onnx"}
-        else:
+        self._pipeline: Any
+        engine = Engine(model, options.backend, options.device, options.dtype, cache)
+        computed: dict[str, object]
+        if options.cache_features:
+            if self._is_onnx or options.backend == "onnx":
+                raise ValueError("--cache-features needs the original model in torch, and not its ONNX folder")
             device = choose_device(options.device)
             self._dtype = choose_dtype(options.dtype, device)
-            loaded_as = torch.float32 if options.cache_features else self._dtype  # as training's cache was made
-            self._pipeline = load_pipeline(model, device=device, dtype=loaded_as)
-            engine = {"dtype": _name_of(self._dtype), "cache_features": options.cache_features}
+            self._pipeline = load_pipeline(model, device=device, dtype=torch.float32)  # as training's cache was made
+            computed = {"dtype": _name_of(self._dtype), "cache_features": True}
+        elif self._is_onnx:
+            self._pipeline = engine.pipeline()
+            computed = {"dtype": "int8" if self._pipeline.model.int8 else "float32"}
+        else:
+            self._pipeline = engine.torch_pipeline(images)
+            computed = {"dtype": _name_of(self._pipeline.model.dtype), "cache_features": False}
+        computed |= {"engine": "onnx"} if engine.uses_onnx else {}
 
         config = self._pipeline.model.config
         views = options.max_views or stored_recipe(model).get("data", {}).get("max_views")
-        self.how = {"max_views": views if config.capabilities.several_views else 1, "prompt": None, **engine}
+        self.how = {"max_views": views if config.capabilities.several_views else 1, "prompt": None, **computed}
         self.how |= self._keywords | {"detail": self._pipeline.detail_of(self._pipeline.options(**self._keywords))}
         if config.reads_context:
             self.how["context"] = options.context
@@ -135,6 +153,8 @@ class StockRun(ModelRun):
     def __init__(self, source: str, options: RunningOptions, task: str) -> None:
         if options.cache_features or options.operating_point or options.detail:
             raise ValueError("--cache-features, --operating-point and --detail apply to radscribe's models only")
+        if options.backend == "onnx":
+            raise ValueError("--backend onnx applies to radscribe's models only")
         device = choose_device(options.device)
         dtype = choose_dtype(options.dtype, device)
         try:
@@ -157,7 +177,7 @@ class StockRun(ModelRun):
         self._model.to(device)
         self._tokenizer.padding_side = "left"  # so that every study of a batch goes on from its last token
 
-        self._batch_size = options.batch_size
+        self._options = options
         self._is_chat = bool(getattr(self._processor, "chat_template", None))
         usual_length = _NEW_TOKENS_OF_A_CHAT if self._is_chat else _NEW_TOKENS_OF_A_CAPTION
         self.how = {
@@ -170,8 +190,8 @@ class StockRun(ModelRun):
         }
 
     def _describe(self, studies: Sequence[Study]) -> Iterator[Study]:
-        for start in range(0, len(studies), self._batch_size):
-            batch = list(studies[start : start + self._batch_size])
+        for start in range(0, len(studies), self._options.batch_size):
+            batch = list(studies[start : start + self._options.batch_size])
             views = {}
             for place, study in enumerate(batch):
                 try:

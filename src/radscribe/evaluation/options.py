@@ -56,7 +56,8 @@ class RunningOptions(BaseModel):
         context: Give the indication to a model that reads it.
         operating_point, detail: As in the pipeline.
         device: By default a GPU if there is one.
-        dtype: `auto` is bfloat16 where the hardware has it.
+        dtype: `auto` is bfloat16 where the hardware has it, but float32 on a CPU with the `onnx` extra.
+        backend: On a CPU, `auto` runs the graphs of a cached ONNX folder, which a long job makes.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -71,6 +72,7 @@ class RunningOptions(BaseModel):
     batch_size: PositiveInt = 8
     device: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    backend: Literal["auto", "torch", "onnx"] = "auto"
 
 
 def from_flags(kind: type[Options], flags: Mapping[str, Any]) -> Options:

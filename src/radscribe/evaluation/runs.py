@@ -215,7 +215,7 @@ def evaluate_model(
         source["limit"] = running.limit
     _check_columns(studies, scoring)
     settings = _for_dataset(settings, dataset, studies)
-    run = open_run(model, running, settings.task, cache)
+    run = open_run(model, running, settings.task, cache, studies)
 
     with _claimed(folder):
         cases = _write(run, studies, folder)

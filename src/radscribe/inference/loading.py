@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoProcessor, GenerationConfig, PreTrainedConfig
 
 from radscribe.dataset_scripts.tables import read_record
-from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, ONNX_FILE, RECIPE_FILE, SETTINGS_FILES, user_path
+from radscribe.folders import ADAPTED_CONFIG_FILE, ONNX_FILE, RECIPE_FILE, SETTINGS_FILES, user_path
 from radscribe.migrations import tower_is_frozen
 from radscribe.modeling import Capabilities, RadscribeModel
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
@@ -24,24 +24,8 @@ from radscribe.runtime.optimizing import optimize
 from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
 
 from .adapters import apply_adapter, base_of, find_file
-from .pipelines import is_onnx_folder, read_stored_recipe, refuse_onnx_folder
+from .pipelines import is_onnx_folder, locate, read_stored_recipe, refuse_onnx_folder
 from .pretrained import fetch_model, quiet_loading
-
-
-def locate(model: str | os.PathLike[str]) -> str:
-    """The folder or Hub id that `model` stands for. Write `./chest-small` for a folder with a starter's name."""
-    if isinstance(model, str) and model in STARTERS:
-        return str(STARTERS[model])
-    path = user_path(model)
-    if path.is_dir():
-        if not any((path / name).exists() for name in ("config.json", ADAPTER_FILES[0], ONNX_FILE)):
-            raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
-        return str(path)
-    if not isinstance(model, str) or model.count("/") != 1 or model.startswith((".", "/", "~")) or path.exists():
-        raise FileNotFoundError(
-            f"{model}: not a model folder, a Hub id (org/name) or a starter ({', '.join(STARTERS)})"
-        )
-    return model
 
 
 def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Where results go. Each is written as it comes, with what a later run needs to go on where this one stopped."""
 
 import csv
+import functools
 import hashlib
 import io
 import json
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +24,8 @@ from radscribe.processing.images import header_of, read_ahead, reading_threads
 from radscribe.processing.results import Options, StudyPipeline
 from radscribe.processing.studies import patient_of
 
+from .engines import Engine, count_images
+from .launched import is_divided
 from .pipelines import model_digest
 from .records import as_lines, as_record, as_row, as_text_cell, is_named_by_path, printable, study_key, with_key
 from .studies import describe_studies, with_shared_id
@@ -33,12 +37,19 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """A model, by the name that the user gave it, and how it is run."""
+    """A model, and what is asked of it."""
 
-    model: str
-    pipeline: StudyPipeline
+    engine: Engine
     options: Options
     id_from: str | None = None
+
+    @property
+    def model(self) -> str:
+        return os.fspath(self.engine.model)
+
+    @property
+    def pipeline(self) -> StudyPipeline:
+        return self.engine.pipeline()
 
     def settings(self) -> str:
         """A digest of the model's files, and one of the options that change a result. A default may be spelled out."""
@@ -65,10 +76,13 @@ class _Stored:
 
 def write_studies(job: Job, studies: Sequence[Study], output: "Output", batch_size: int) -> bool:
     """Write the result of each study that the output lacks. Returns whether every study has a text."""
-    shown = tqdm(studies, "writing", unit="study", disable=None if output.path else True)
+    bar = functools.partial(tqdm, unit="study", disable=None if output.path else True)
     output.start(studies)
-    keyed = read_ahead(with_key, shown, reading_threads(job.pipeline.device))
-    for study in describe_studies(job.pipeline, output.lacking(keyed), batch_size, **job.options.keywords()):
+    shown = bar(studies, "reading" if is_divided() else "writing")  # to divide them, all are read for their keys first
+    lacking = output.lacking(read_ahead(with_key, shown, reading_threads(job.pipeline.device)))
+    images = count_images(studies[output.held :])
+    described = job.engine.run(describe_studies, lacking, images, batch_size, **job.options.keywords())
+    for study in bar(described, "writing", len(studies) - output.skipped) if is_divided() else described:
         cause = failure_of(study)
         try:
             output.write(study)
@@ -128,6 +142,11 @@ class Output:
         self._by_key: dict[str, _Stored] = {}
         self._id_checks: dict[str, str] = {}
         self._earlier: dict[str, list[EarlierResult]] = {}
+
+    @property
+    def held(self) -> int:
+        """About how many results were there before this run."""
+        return len(self._by_key) + len(self._earlier)
 
     def load(self, path: Path) -> None:
         """Read what is stored. Raises `ValueError`, and changes nothing, unless all of it is this job's."""

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,23 @@ from typing import Any
 import yaml
 
 from radscribe.dataset_scripts.tables import parse_nested, read_record, read_text
-from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES, ONNX_FILE, RECIPE_FILE, SETTINGS_FILES, user_path
+from radscribe.folders import (
+    ADAPTED_CONFIG_FILE,
+    ADAPTER_FILES,
+    CHECKPOINT_FILE,
+    EVALUATIONS_FILE,
+    ONNX_FILE,
+    RECIPE_FILE,
+    RUN_FILE,
+    SETTINGS_FILES,
+    user_path,
+)
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
-from radscribe.starters import STARTERS
+from radscribe.starters import STARTERS, TOWER_FILE
 
 _NOT_OF_THE_MODEL = ("auto_map", "custom_pipelines", "transformers_version", "freeze_tower")  # `upgrade` rewrites these
+_MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model")  # settings, weights and a tokenizer's tables
+_ABOUT_THE_MODEL = (CHECKPOINT_FILE, EVALUATIONS_FILE, RUN_FILE)
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_CHARACTERS = 500_000
 
@@ -28,6 +42,22 @@ def is_onnx_folder(model: str | os.PathLike[str]) -> bool:
 def refuse_onnx_folder(model: str | os.PathLike[str]) -> None:
     if is_onnx_folder(model):
         raise ValueError(f"{model}: an ONNX folder is for generate, serve and evaluate; here, use the original model")
+
+
+def locate(model: str | os.PathLike[str]) -> str:
+    """The folder or Hub id that `model` stands for. Write `./chest-small` for a folder with a starter's name."""
+    if isinstance(model, str) and model in STARTERS:
+        return str(STARTERS[model])
+    path = user_path(model)
+    if path.is_dir():
+        if not any((path / name).exists() for name in ("config.json", ADAPTER_FILES[0], ONNX_FILE)):
+            raise FileNotFoundError(f"{model}: not a model folder, since it has no config.json")
+        return str(path)
+    if not isinstance(model, str) or model.count("/") != 1 or model.startswith((".", "/", "~")) or path.exists():
+        raise FileNotFoundError(
+            f"{model}: not a model folder, a Hub id (org/name) or a starter ({', '.join(STARTERS)})"
+        )
+    return model
 
 
 def load_pipeline(model: str | os.PathLike[str], *, device: Any = None, dtype: Any = None) -> Any:
@@ -53,7 +83,7 @@ def load_pipeline(model: str | os.PathLike[str], *, device: Any = None, dtype: A
 
 def model_digest(model: str | os.PathLike[str]) -> str:
     """It follows the weights and the settings of a model that has been loaded, and not its name, place or card."""
-    folder = _folder_of(model)
+    folder = _folder_of(locate(model))
     digest = hashlib.sha256()
     for name in (*SETTINGS_FILES, ADAPTED_CONFIG_FILE, ONNX_FILE):
         if (folder / name).is_file():
@@ -65,12 +95,36 @@ def model_digest(model: str | os.PathLike[str]) -> str:
     return digest.hexdigest()
 
 
-def _folder_of(model: str | os.PathLike[str]) -> Path:
-    if is_onnx_folder(model):
-        return user_path(model)
-    from .loading import model_file
+def source_files(model: str | os.PathLike[str]) -> list[Path]:
+    """Every file that loading a model reads, with an adapter's base and a starter's tower.
 
-    return next(file for name in ("config.json", ADAPTER_FILES[0]) if (file := model_file(model, name))).parent
+    Of a Hub model these are the files of its newest revision that have been fetched.
+    """
+    folders = [_folder_of(locate(model))]
+    while not (folders[-1] / "config.json").is_file():
+        base = read_record(folders[-1] / ADAPTER_FILES[0]).get("base_model_name_or_path")
+        if not isinstance(base, str) or (folder := _folder_of(locate(base))) in folders:
+            raise ValueError(f"{model}: it names no other model as its base")
+        folders.append(folder)
+    if (folders[-1] / TOWER_FILE).is_file():
+        tower = read_record(folders[-1] / TOWER_FILE)
+        name, revision = str(tower.get("name")), tower.get("revision")
+        if Path(name).is_dir() or not re.fullmatch("[0-9a-f]{40}", str(revision)):  # a commit's files never change
+            folders.append(_folder_of(name, revision))
+    files = (file for folder in folders for file in sorted(folder.iterdir()))
+    return [file for file in files if file.suffix in _MODEL_SUFFIXES and file.name not in _ABOUT_THE_MODEL]
+
+
+def _folder_of(source: str, revision: str | None = None) -> Path:
+    """A Hub model's is in the Hub's cache."""
+    if Path(source).is_dir():
+        return Path(source)
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with suppress(EntryNotFoundError):
+        return Path(hf_hub_download(source, "config.json", revision=revision)).parent
+    return Path(hf_hub_download(source, ADAPTER_FILES[0], revision=revision)).parent
 
 
 def trained_target(model: str | os.PathLike[str]) -> str | None:

@@ -1,6 +1,7 @@
 """`optimize`: a faster tower and faster decoding for a loaded model."""
 
 import logging
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from radscribe.modeling import RadscribeModel
@@ -21,6 +22,7 @@ def optimize(
     quantize: Literal["int8"] | None = None,
     calibration: Any = None,
     processor: Any = None,
+    cache_dir: Path | None = None,
 ) -> Model:
     """Give a model a faster tower and decoding, in place, and return it. Its weights stay the same.
 
@@ -33,6 +35,7 @@ def optimize(
         quantize: `"int8"`, with `backend="onnx"`. A part that this would change too much stays in float32.
         calibration: For `quantize`: some dozens of your images, as paths or as a tensor of pixel values.
         processor: Reads those paths. By default it is the one in the folder that the model came from.
+        cache_dir: Where `"onnx"` looks for graphs that a command has exported already. By default radscribe's cache.
     """
     if backend not in _BACKENDS:
         raise ValueError(f"backend is one of {', '.join(_BACKENDS)}, not {backend!r}")
@@ -51,7 +54,7 @@ def optimize(
         if backend == "onnx":
             from radscribe.runtime.onnx.backend import onnx_parts
 
-            tower, decoder = onnx_parts(model, calibration, processor)
+            tower, decoder = onnx_parts(model, calibration, processor, cache_dir)
         guard = Guard()
         with guard.stepping_aside_on_failure():
             # Imported here, since a library that has changed may fail the import itself.

@@ -17,9 +17,13 @@ from radscribe.runtime.fast_tower import FastTower
 from radscribe.runtime.guard import is_unaltered
 from radscribe.starters import STARTERS
 
+from .cache import OnnxCache
 from .graphs import check_exportable, decoder_graphs, tower_graph
 from .quantising import as_decoder, check_calibration, quantise
-from .sessions import Graph, OnnxDecoder, region_features
+from .sessions import Graph, OnnxDecoder, needing_the_extra, region_features
+
+with needing_the_extra():
+    import onnx
 
 _SAMPLED_VALUES = 16
 
@@ -71,20 +75,33 @@ class OnnxDecoderCopy(_Copy):
         self.graphs = graphs
 
 
-def onnx_parts(model: RadscribeModel, calibration: Any, processor: Any) -> tuple[OnnxTowerCopy, OnnxDecoderCopy]:
+def onnx_parts(
+    model: RadscribeModel, calibration: Any, processor: Any, cache_dir: Path | None
+) -> tuple[OnnxTowerCopy, OnnxDecoderCopy]:
+    """The graphs are those of the cached folder of a model with these weights. Without one, they are exported."""
     check_exportable(model)
     if type(model.encoder.tower) not in (VisionTower, FastTower):
         raise TypeError('backend="onnx" needs the tower to be a plain VisionTower')
     pixels = None if calibration is None else _pixel_values(model, calibration, processor)
-    tower, graphs = OnnxTowerCopy(model.encoder.tower), decoder_graphs(model)
+    if folder := OnnxCache(cache_dir).of_model(model):
+        graphs = {name: onnx.load(folder / f"{name}.onnx") for name in ("tower", "memory", "step")}
+    else:
+        graphs = decoder_graphs(model)
     if pixels is not None:
-        graphs["tower"] = tower_graph(_plain(model.encoder.tower), pixels.shape[2:])
+        if "tower" not in graphs or _image_size(graphs["tower"]) != pixels.shape[2:]:
+            graphs["tower"] = tower_graph(_plain(model.encoder.tower), pixels.shape[2:])
         graphs |= quantise(model, graphs, pixels)
-        tower.graphs[pixels.shape[2:]] = _session(graphs["tower"])
+    tower = OnnxTowerCopy(model.encoder.tower)
+    if "tower" in graphs:
+        tower.graphs[_image_size(graphs["tower"])] = _session(graphs["tower"])
     return tower, OnnxDecoderCopy(model, as_decoder(model, _session(graphs["memory"]), _session(graphs["step"])))
 
 
-def _session(graph: Any) -> Graph:
+def _image_size(tower: onnx.ModelProto) -> tuple[int, ...]:
+    return tuple(axis.dim_value for axis in tower.graph.input[0].type.tensor_type.shape.dim[2:])
+
+
+def _session(graph: onnx.ModelProto) -> Graph:
     return Graph(graph.SerializeToString(), torch.get_num_threads())
 
 

@@ -1,6 +1,8 @@
 """A model's parts as ONNX graphs. They are the tower, the heads, the memory and the step."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,10 +23,8 @@ with needing_the_extra():
 
 MOST_BYTES = 2 * 10**9  # of one graph's weights, since a protobuf message holds no more
 _OPSET = 20
-_RESULTS = (
-    *("last_hidden_state", "mask", "finding_probabilities", "finding_states", "finding_maps", "thresholds"),
-    *("claims", "facet_probabilities", "seen", "verified", "given_findings", "given_sides"),
-)
+_NO_RESULTS = ("regions", "filtered_regions", "consistency")  # the fields of an encoding that only the losses read
+_ANY_SIZE = Dim.DYNAMIC(min=2)  # a graph takes 1 too, and torch traces faster if it need not think of that
 
 Example = tuple[Tensor, Sequence[int]]  # an input, and its axes that may have any size
 
@@ -74,7 +74,7 @@ def heads_graph(model: RadscribeModel, size: Sequence[int]) -> onnx.ModelProto:
         if "says_claims" in given:
             given["verified"] = given.pop("says_claims")
         encoding = model.encoder(**given)
-        results = {name: encoding[name].clone() for name in _RESULTS if name in encoding}
+        results = {name: encoding[name].clone() for name in encoding if name not in (*inputs, *_NO_RESULTS)}
         if familiarity is not None:
             flags = familiarity.check(given["region_features"].flatten(0, -3), pixels.flatten(0, -4))
             results |= {name: flag.reshape(pixels.shape[:-3]) for name, flag in flags._asdict().items()}
@@ -125,10 +125,22 @@ class _Function(nn.Module):
         return self.function(dict(zip(self.names, tensors, strict=True)))
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes millions of small objects, and Python would search all of them for cycles again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _export(part: nn.Module, function: Callable[..., dict[str, Tensor]], inputs: dict[str, Example]) -> onnx.ModelProto:
     module, examples = _Function(part, function, list(inputs)), tuple(tensor for tensor, _ in inputs.values())
-    shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for _, axes in inputs.values())
-    with evaluating(module), torch.no_grad(), quiet():
+    shapes = tuple(dict.fromkeys(axes, _ANY_SIZE) for _, axes in inputs.values())
+    with evaluating(module), torch.no_grad(), quiet(), _collector_paused():
         outputs = list(module(*examples))
         try:
             program = torch.onnx.export(

@@ -54,7 +54,8 @@ class Graph:
     @functools.cached_property
     def shared(self) -> "Graph":
         """The same graph for two callers at once. Each caller computes too, so it has one thread fewer."""
-        return Graph(self.source, self.threads - 1)
+        is_gone = isinstance(self.source, Path) and not self.source.exists()  # the cache may have dropped it since
+        return self if is_gone else Graph(self.source, self.threads - 1)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Inputs that the graph does not take are passed over."""
