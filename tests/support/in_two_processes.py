@@ -19,7 +19,7 @@ from radscribe.training import checkpoints, monitoring, stepping
 from radscribe.training.batches import Batcher
 from radscribe.training.stepping import Stepper
 
-take, batch, save = Stepper.take, Batcher.batch, checkpoints.save_file
+take, batch, save = Stepper.take, Batcher.packed, checkpoints.save_file
 RANK = int(os.environ.get("RANK", 0))
 
 
@@ -102,12 +102,12 @@ def strike(fault):
             elif fault == "crash":
                 raise RuntimeError("CUDA out of memory")
             elif fault == "images":
-                Batcher.batch = fail(ImageError("scan.png: Input/output error"))
+                Batcher.packed = fail(ImageError("scan.png: Input/output error"))
             else:
                 os.kill(os.getpid(), signal.SIGTERM)
         return take(self, step, parts)
 
-    Stepper.take, Batcher.batch, checkpoints.save_file = faulty_take, batch, save
+    Stepper.take, Batcher.packed, checkpoints.save_file = faulty_take, batch, save
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import pickle
 import shutil
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from PIL import Image
 from radscribe.dataset_scripts.study import Study
 from radscribe.processing import ImageError, RadscribeImageProcessor
 from radscribe.training import image_store
-from radscribe.training.batches import Batcher
+from radscribe.training.batches import Batcher, mixed_seed
 from radscribe.training.image_store import load_pixels, stored_images
 from radscribe.training.targets.augmentation import Augmentation
 
@@ -40,24 +39,33 @@ def decoded(monkeypatch):
 
 def test_each_setting_and_kind_of_file_gives_the_files_own_pixels(paths, tmp_path):
     others = [("shortest_side", 32, 32), ("squash", 40, 32), ("squash", 32, 24)]
-    equalized = RadscribeImageProcessor("squash", 32, 32, equalize=True)
+    equalized = RadscribeImageProcessor("squash", 32, 32, (0.4, 0.5, 0.6), (0.2, 0.3, 0.1), equalize=True)
+    processor = tiny_processor("adcnet")
     for images in (IMAGES, equalized, *(RadscribeImageProcessor(*each) for each in others)):
         store = stored_images(paths, images, tmp_path / "cache")
         assert [len(store[path]) // images.crop_size**2 for path in paths] == [1, 1, 3, 1]
-        assert all(load_pixels(store, path, images).equal(images.load(path)) for path in paths)
+        studies = [Study.of_files("a", paths[:2]), Study.of_files("b", paths[3:]), Study.of_files("c", paths[1:])]
+        processor.image_processor = images
+        for count in (2, 3):  # the third has colour
+            batch = Batcher(studies, processor, pixels=store).batch(range(count))
+            assert batch["pixel_values"].equal(
+                processor(images=[each.images for each in studies[:count]])["pixel_values"]
+            )
     assert sys.platform == "win32" or {part.stat().st_mode & 0o777 for part in tmp_path.glob("cache/*/*")} == {0o700}
 
 
 def test_augmentation_comes_after_it_and_a_spawned_worker_maps_it(paths, tmp_path):
-    studies = [Study.of_files(str(n), paths[n : n + 2], text="Left effusion.") for n in range(4)]
-    plain = Batcher(studies, tiny_processor("adcnet"), augmentation=Augmentation(0.5, 10, 0.2, 0.2, 0.05))
     sent = pickle.dumps(stored_images(paths, IMAGES, tmp_path / "cache"))
-    assert len(sent) < 2 * 32 * 32
-    expected = [plain.batch(range(4), epoch)["pixel_values"] for epoch in (0, 1)]
-    stored = replace(plain, pixels=pickle.loads(sent))
-    assert len(stored.pixels) == 4 and not expected[0].equal(expected[1])
+    store = pickle.loads(sent)
+    assert len(sent) < 2 * 32 * 32 and len(store) == 4
+    studies, changes = [Study.of_files("a", paths, text="Left effusion.")], Augmentation(0.5, 10, 0.2, 0.2, 0.05)
+    data = Batcher(studies, tiny_processor("adcnet"), augmentation=changes, pixels=store)
     for epoch in (0, 1):
-        torch.testing.assert_close(stored.batch(range(4), epoch)["pixel_values"], expected[epoch], rtol=0, atol=1e-6)
+        generator = torch.Generator().manual_seed(mixed_seed(mixed_seed(0, epoch), 0))
+        torch.rand((), generator=generator)  # the draw for view_dropout
+        views, _ = changes(list(map(IMAGES.load, paths)), "Left effusion.", generator)
+        expected = IMAGES.standardize(torch.stack(views))[None]
+        torch.testing.assert_close(data.batch([0], epoch)["pixel_values"], expected, rtol=0, atol=1e-6)
 
 
 def test_a_changed_damaged_or_deleted_file_is_noticed(paths, tmp_path, decoded):
@@ -67,7 +75,7 @@ def test_a_changed_damaged_or_deleted_file_is_noticed(paths, tmp_path, decoded):
     (tmp_path / "deep.dcm").unlink()
     store = stored_images(paths, IMAGES, tmp_path / "cache")
     assert decoded == paths + paths[1:] and list(store) == paths[:2]
-    assert load_pixels(store, paths[1], IMAGES).equal(IMAGES.load(paths[1]))
+    assert (load_pixels(store, paths[1], IMAGES) / 255).equal(IMAGES.load(paths[1])[:1])
     for path, cause in zip(paths[2:], ("not a DICOM", "No such file"), strict=True):
         with pytest.raises(ImageError, match=cause):
             load_pixels(store, path, IMAGES)
@@ -88,6 +96,7 @@ def test_a_run_decodes_each_image_once_and_a_short_trial_does_not_wait_for_all(
     monkeypatch.setenv("RADSCRIBE_CACHE", str(tmp_path / "cache"))
     train_tiny("swin_bart", drawn_data["swin_bart"], tmp_path / "trial", max_steps=1)
     assert len(decoded) == 8  # the validation split
-    monkeypatch.setattr(RadscribeImageProcessor, "load", None)
+    read, channels = [], image_store._channels
+    monkeypatch.setattr(image_store, "_channels", lambda file, images: read.append(file) or channels(file, images))
     train_tiny("swin_bart", drawn_data["swin_bart"], tmp_path / "run", epochs=1)
-    assert len(decoded) == len(set(decoded)) == 40
+    assert len(decoded) == len(set(decoded)) == 40 and len(read) == 32

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from radscribe.dataset_scripts.study import Study
 from radscribe.inference.feature_cache import study_features
 from radscribe.modeling.claim_codes import SIDES
+from radscribe.modeling.layers import sent
 from radscribe.processing import ImageError
 from radscribe.processing.dicom import view_of
 from radscribe.processing.processing_radscribe import RadscribeProcessor
@@ -97,17 +98,23 @@ class Batcher:
             members += indices * copies + random.Random(seed).sample(indices, rest)
         return members
 
-    def batch(self, indices: Sequence[int], epoch: int = 0, unreadable: dict[str, str] | None = None) -> Batch:
-        """A study's random changes depend on the epoch and its index alone. `studies` holds the indices used.
+    def batch(self, indices: Sequence[int], epoch: int = 0) -> Batch:
+        """A study's random changes depend on the epoch and its index alone. `studies` holds the indices used."""
+        return self.unpacked(self.packed(indices, epoch, {}))
+
+    def packed(self, indices: Sequence[int], epoch: int, unreadable: dict[str, str]) -> Batch:
+        """A batch whose pixels are not standardised yet. Grey ones in 8 bits are a twelfth as much to pass on.
 
         Args:
             unreadable: Gains the cause for each study that gives up its place.
         """
         seed = mixed_seed(self.seed, epoch)
-        shown = [self._first_readable(index, seed, {} if unreadable is None else unreadable) for index in indices]
+        shown = [self._first_readable(index, seed, unreadable) for index in indices]
         used, studies = [each.place for each in shown], [each.study for each in shown]
-        key = "pixel_values" if self.features is None else "region_features"
-        batch = self.processor.stack_studies([each.views for each in shown], key)
+        if self.features is None:
+            batch = self.processor.stack_studies(_same_channels([each.views for each in shown]))
+        else:
+            batch = self.processor.stack_studies([each.views for each in shown], "region_features")
         if self.context_dropout is not None:
             batch |= self.processor(indication=[study.indication for study in studies])
         if self.examples:
@@ -116,6 +123,19 @@ class Batcher:
             rows = [torch.tensor(lateral_row(each.study)[: len(each.views)]) for each in shown]
             batch |= {"side_targets": self.sides(used), "lateral_views": pad_sequence(rows, True, padding_value=-1)}
         return batch | {"studies": torch.tensor(used)}
+
+    def unpacked(self, batch: Batch, device: torch.device | None = None) -> Batch:
+        """With the pixels as a model takes them. Those go to the `device` first, which does the work."""
+        if "pixel_values" not in batch:
+            return batch
+        images, is_cuda = self.processor.image_processor, device is not None and device.type == "cuda"
+        pixels = batch["pixel_values"].to(device, non_blocking=is_cuda)
+        pixels = pixels if pixels.is_floating_point() else pixels / 255
+        mean, spread = (sent(values, pixels)[:, None, None] for values in (images.image_mean, images.image_std))
+        pixels = (pixels - mean).div_(spread)
+        if "view_mask" in batch and not batch["view_mask"].numpy().all():
+            pixels.masked_fill_(sent(~batch["view_mask"], pixels, torch.bool)[..., None, None, None], 0)
+        return batch | {"pixel_values": pixels}
 
     def labels(self, indices: Sequence[int] | None = None) -> Tensor:
         """(studies, findings), by default for every study."""
@@ -143,15 +163,22 @@ class Batcher:
         text, indication = target_of(study, self.processor), ""
         if self.context_dropout is not None and torch.rand((), generator=generator) >= self.context_dropout:
             indication = " ".join(study.indication.split())
-        if self.features is None:
-            loaded = [load_pixels(self.pixels, path, images) for path in paths]
-            # As one text, so that a flip swaps the sides in both or in neither.
-            loaded, both = self.augmentation(loaded, f"{indication}\n{text}", generator)
-            views = images.standardize(torch.stack(loaded))
-            indication, _, text = both.partition("\n")
-        else:
+        if self.features is not None:
             views = study_features(self.features, paths, images)
+        else:
+            views = torch.stack(_same_channels([load_pixels(self.pixels, path, images) for path in paths]))
+        if self.features is None and self.augmentation != Augmentation():
+            # As one text, so that a flip swaps the sides in both or in neither.
+            colour = (views / 255).expand(-1, 3, -1, -1).unbind()
+            changed, both = self.augmentation(colour, f"{indication}\n{text}", generator)
+            views, (indication, _, text) = torch.stack(changed), both.partition("\n")
         return Shown(index, views, replace(study, text=text, context={"indication": indication}))
+
+
+def _same_channels(pictures: Sequence[Tensor]) -> list[Tensor]:
+    """Grey ones get three channels if any has colour."""
+    channels = max(picture.shape[-3] for picture in pictures)
+    return [picture.expand(*picture.shape[:-3], channels, -1, -1) for picture in pictures]
 
 
 def image_inputs(batch: Batch) -> Batch:
@@ -181,7 +208,7 @@ class _Batches(Dataset):
     def __getitem__(self, indices: Sequence[int]) -> tuple[Batch | ImageError, dict[str, str]]:
         unreadable: dict[str, str] = {}
         try:
-            return self.data.batch(indices, self.epoch, unreadable), unreadable
+            return self.data.packed(indices, self.epoch, unreadable), unreadable
         except ImageError as error:  # raised in a worker, it would arrive with a traceback in its message
             return error, unreadable
 
@@ -203,7 +230,7 @@ def load_batches(
     """A batch for each group of studies, in order. What it holds does not depend on the number of workers.
 
     Errors, warnings and signals stay with the main process. Each worker keeps two batches ready. For a CUDA
-    `device` they are pinned, so that copying them holds nothing up.
+    `device` they are pinned, so that copying them holds nothing up. Only the pixels are on the `device` already.
 
     Raises:
         StoppedError: In place of the next batch, after SIGTERM.
@@ -227,7 +254,7 @@ def load_batches(
                 logger.warning("%s. Another study is trained on in the place of %s", unreadable[study], study)
             if isinstance(batch, ImageError):
                 raise batch
-            yield batch
+            yield data.unpacked(batch, device)
     except (RuntimeError, OSError, EOFError):  # as the loader reports a worker that has left
         stop.check()
         raise

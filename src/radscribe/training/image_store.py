@@ -43,21 +43,24 @@ def stored_images(
 
 
 def load_pixels(store: Mapping[str, np.ndarray], path: str, images: RadscribeImageProcessor) -> Tensor:
-    """The same as `images.load`, which reads a file that the store lacks, or tells why it cannot."""
+    """8-bit pixels, (1 or 3, side, side). A file that the store lacks is read now, or tells why it cannot be."""
     if (row := store.get(path)) is None:
-        return images.load(path)
-    side = images.crop_size
-    return torch.from_numpy(row.reshape(-1, side, side) / np.float32(255)).expand(3, side, side)
+        row = np.frombuffer(_channels(path, images), np.uint8)
+    return torch.from_numpy(row.copy()).view(-1, images.crop_size, images.crop_size)
+
+
+def _channels(file: str, images: RadscribeImageProcessor) -> bytes:
+    """One after another. A grey picture has one, also in a colour file."""
+    channels = [channel.tobytes() for channel in images.fit_image(images.read(file)).split()]
+    return channels[0] if len(set(channels)) == 1 else b"".join(channels)
 
 
 def _decode(files: Sequence[str], images: RadscribeImageProcessor) -> Iterator[tuple[str, bytes]]:
     def read(file: str) -> bytes | None:
-        """Channel by channel. A grey picture has one, also in a colour file."""
         try:
-            channels = [channel.tobytes() for channel in images.fit_image(images.read(file)).split()]
+            return _channels(file, images)
         except ImageError:  # `load_pixels` reports it
             return None
-        return channels[0] if len(set(channels)) == 1 else b"".join(channels)
 
     # No model is at work yet, so the processes of a machine divide all its cores.
     share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -259,7 +259,7 @@ class AttentionSamples:
         self.model, self.processor, self.studies = model, data.processor, data.studies[:_ATTENTION_STUDIES]
         self.inputs = image_inputs(data.batch(range(len(self.studies))))
         load = partial(load_pixels, data.pixels, images=data.processor.image_processor)
-        self.views = [[to_pil_image(load(path)) for path in study.images] for study in self.studies]
+        self.views = [[to_pil_image(load(path)).convert("RGB") for path in study.images] for study in self.studies]
 
     @torch.no_grad()
     def save(self, folder: Path) -> None:

@@ -38,7 +38,7 @@ from .sources import Splits
 from .study_cache import cached_studies
 from .targets.augmentation import Augmentation
 from .targets.examples import Examples, VariedExamples
-from .targets.labels import language_of, unlearned_sides
+from .targets.labels import unlearned_sides
 from .targets.privacy import least_patients
 from .targets.wording import Wording
 
@@ -111,7 +111,7 @@ def prepare_run(
         "data_fingerprint": fingerprint,
         "train_studies": sum(not study.source for study in training.studies),
         "sources": dict(Counter(study.source for study in training.studies if study.source)),
-        "language": language_of(plan, training.studies),
+        "language": studies.language,
         "validation_studies": len(validation.studies),
         "no_report": studies.no_report,
         "labeller": studies.labeller,

@@ -15,7 +15,7 @@ from radscribe.evaluation.cases import fingerprint, progress
 from .plan import Plan
 from .recipe import DataSection
 from .targets.examples import teachable, with_both_sections
-from .targets.labels import check_labels, label_row, with_coding, with_sides
+from .targets.labels import check_labels, label_row, language_of, with_coding, with_sides
 from .targets.privacy import names_in
 from .targets.wording import Wording
 
@@ -35,6 +35,7 @@ class RunStudies:
 
     Args:
         fingerprint, context_fingerprint: The `data_fingerprint` without and with the indications.
+        language: That of the training texts, if it is known.
         labeller: Where the labels come from, if not from a table alone.
         no_report: How many studies are left out because their text is no report.
     """
@@ -42,6 +43,7 @@ class RunStudies:
     taught: Splits
     fingerprint: str
     context_fingerprint: str
+    language: str | None
     labeller: str | None
     no_report: int
 
@@ -53,7 +55,7 @@ class DataCollection(NamedTuple):
 
 
 def run_studies(plan: Plan, data_dir: DataSource, as_read: Splits, is_resumed: bool) -> RunStudies:
-    """`as_read` are from `read_splits`. Each text is asked for all that a run needs while the reader remembers it."""
+    """`as_read` are from `read_splits`. All that a start needs to read in their texts is read here."""
     recipe, vocabulary = plan.recipe, plan.vocabulary
     _require_text(plan, as_read.training, data_dir)
     as_read = with_whole_texts(plan, as_read)
@@ -81,7 +83,7 @@ def run_studies(plan: Plan, data_dir: DataSource, as_read: Splits, is_resumed: b
         )
     labeller, everyone = check_labels(plan, *as_read, is_resumed), [*as_read.training, *as_read.validation]
     plain, with_context = (data_fingerprint(everyone, plan.findings, context) for context in (False, True))
-    return RunStudies(taught, plain, with_context, labeller, len(left_out))
+    return RunStudies(taught, plain, with_context, language_of(plan, taught.training), labeller, len(left_out))
 
 
 def with_whole_texts(plan: Plan, splits: Splits) -> Splits:

@@ -78,7 +78,7 @@ def freeze_batch_norm(module: nn.Module) -> None:
 
 
 class Part(Batch):
-    """What one process takes through the model at once, on the host, with the sizes that all have agreed on."""
+    """What one process takes through the model at once, with the sizes that all have agreed on."""
 
     def __init__(self, batch: Batch, sizes: np.ndarray) -> None:
         super().__init__(batch)
