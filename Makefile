@@ -28,6 +28,7 @@ check-versions: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/first_result.py
+	$(BIN)/python benchmarks/training_data.py
 
 gpu-check: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu_check.py $(GPU_CHECK_ARGS)

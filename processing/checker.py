@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from .lexicon import FACET_WORDING
+from .lexicon import FACET_WORDING, FINER_FACETS, MORE_MODALITIES, whole_words
 from .reader import Claim, Claims, named_facets, read_caption, read_report, read_statements
 from .text import HEADING, split_sentences, split_words
 from .vocabulary import Vocabulary
@@ -193,7 +193,7 @@ def verify_report(
         wanted = evidence.likely
         if verified:  # An impression need not repeat every finding. One that has lost everything gives the likeliest.
             above = _stated(" ".join(verified.values()), vocabulary) if text and not kept else frozenset()
-            wanted = sorted(above & evidence.claims.keys(), key=lambda name: (-_probability(name, evidence), name))
+            wanted = sorted(above & evidence.claims.keys(), key=lambda name: _rank(name, evidence))
             wanted = wanted[:MOST_IN_AN_IMPRESSION]
         sentences = (_sentence_for(name, evidence, vocabulary, is_brief=bool(verified)) for name in wanted)
         omitted = _new(sentences, kept, vocabulary)
@@ -205,8 +205,8 @@ def verify_report(
     return verified, changes
 
 
-def _probability(name: str, evidence: Evidence) -> float:
-    return 1.0 if evidence.is_given(name) else evidence.claims[name].get("probability", 0.0)
+def _rank(name: str, evidence: Evidence) -> tuple[bool, float, str]:
+    return name not in evidence.likely, -evidence.claims[name].get("probability", 0.0), name
 
 
 def _mended(
@@ -434,12 +434,11 @@ def _candidates(
 
 
 def place_words(side: str | None, zone: str | None) -> str:
-    """Such as "in the left lower zone", to follow a finding."""
+    """Such as "in the left lower lung", to follow a finding."""
     if zone is None:
         return "on both sides" if side == "bilateral" else f"on the {side}"
-    if side == "bilateral":
-        return f"in both {zone} zones"
-    return f"in the {side} {zone} zone" if side else f"in {'an' if zone == 'upper' else 'a'} {zone} zone"
+    part = "mid" if zone == "middle" else zone
+    return f"in both {part} lungs" if side == "bilateral" else " ".join(filter(None, ["in the", side, part, "lung"]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -505,6 +504,16 @@ def implied_by(name: str, vocabulary: Vocabulary) -> frozenset[str]:
 
 _BEFORE = ("plane", "projection")
 _FILLER = frozenset(split_words("a an the of this is image scan view ."))
+_STUTTER = re.compile(r"(?<![\w-])((?:[\w-]+ ){0,2}[\w-]+)(?:,? \1(?![\w-]))+", re.IGNORECASE)
+_GOES_IN_CIRCLES = re.compile(
+    r"(?: (?:in|of|to|on|showing))? the (?:left|right) side of (?:the |an? )?(?:left|right)\b.*"
+)
+_WHAT_IT_SHOWS = re.compile(r" (?:showing|shows|demonstrating|demonstrates|revealing|reveals)\b.*")
+_BREAKS_OFF = re.compile(
+    r"[^.?!]$|\b(?:an?|the|of|and|with|in)\.$"
+    r"|\b(?:an?|the) (?:left |right )?(?:normal|large|\w+-defined|medial|lateral|\w+erior|distal|proximal)"
+    r"(?:\.|, (?:with|and)\b| (?:and|to) the\b)"
+)
 
 
 def plain_caption(claims: Mapping[str, str]) -> str:
@@ -541,6 +550,44 @@ def verify_caption(
     plain = plain_caption(_claimed_values(claims))
     reason = " ".join(dict.fromkeys(reasons)) or "The caption is empty."
     return plain, [{"section": "caption", "removed": text, "added": plain, "reason": reason}]
+
+
+def mend_caption(
+    text: str, claims: Mapping[str, Mapping[str, Any]], vocabulary: Vocabulary
+) -> tuple[str, list[dict[str, str]]]:
+    """A full caption as whole sentences that agree with the claimed facets. What it says of disease stays unchecked.
+
+    It loses stutters and an unfinished end. An opening such as "MRI of the abdomen" gives way to the plain caption if
+    the heads disagree, and a description that disagrees too is dropped.
+    """
+    values = _claimed_values(claims)
+    plain, kept, changes = plain_caption(values), list[str](), []
+    for sentence in split_sentences(text):
+        mended = _GOES_IN_CIRCLES.sub(".", _STUTTER.sub(r"\1", sentence))
+        reason = "It repeats itself."
+        shown = found[0] if (found := _WHAT_IT_SHOWS.search(mended)) else ""
+        if _BREAKS_OFF.search(mended):
+            mended, reason = "", "It is not a whole sentence."
+        elif _disagrees(mended, values, vocabulary):
+            is_usable = shown and not kept and not _disagrees(shown, values, vocabulary)
+            mended = plain.removesuffix(".") + shown if is_usable else ""
+            reason = "It names another kind of image, or another part of the body."
+        kept += [mended] if mended else []
+        if mended != sentence:
+            changes.append({"section": "caption", "removed": sentence, "added": mended, "reason": reason})
+    if not kept and changes:
+        changes[0]["added"] = plain
+    return " ".join(kept) or plain, changes
+
+
+def _disagrees(text: str, values: Mapping[str, str], vocabulary: Vocabulary) -> bool:
+    """Whether it has a word for another value of a claimed facet. One word is enough, whatever stands beside it."""
+    words = {facet: dict(patterns) for facet, patterns in vocabulary.facets.items()}
+    if vocabulary.language == "en":
+        words["modality"] |= MORE_MODALITIES
+        words |= {facet: dict(finer.values) for facet, finer in FINER_FACETS.items()}
+    others = (words[facet][other] for facet in values.keys() & words for other in words[facet].keys() - {values[facet]})
+    return any(whole_words(pattern).search(text.casefold()) for pattern in others)
 
 
 def _claimed_values(claims: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:

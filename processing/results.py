@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from .checker import Evidence, check_caption, check_report, verify_caption, verify_report
+from .checker import Evidence, check_caption, check_report, mend_caption, verify_caption, verify_report
 from .dicom import FACETS_KEY, NOTES_KEY
 from .images import header_of, read_ahead, reading_threads
 from .lexicon import NO_FINDING
@@ -61,7 +61,7 @@ class Options:
         operating_point: How readily findings are stated.
         detail: A `verified` text, in which every sentence is supported, or the decoder's `full` one.
         return_confidence: Give each sentence its confidence.
-        safety: Take out directives, give warnings, and refuse unfamiliar images.
+        safety: Take out directives, mend a full caption, give warnings, and refuse unfamiliar images.
         generation: Any other keywords of `generate`.
     """
 
@@ -532,6 +532,8 @@ class StudyPipeline:
             sections, changes = verify_report(sections, reading.evidence, vocabulary)
         elif self.detail_of(options) == "verified":
             sections["findings"], changes = verify_caption(sections["findings"], reading.claims or {}, vocabulary)
+        elif options.safety and reading.claims and self.model.config.capabilities.facets:
+            sections["findings"], changes = mend_caption(sections["findings"], reading.claims, vocabulary)
         return Draft(sections, removed, changes)
 
     def _result(self, draft: Draft, reading: Reading, options: Options) -> dict[str, Any]:

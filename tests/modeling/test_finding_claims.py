@@ -1,5 +1,6 @@
 """ADCNet with a region head, claims and context."""
 
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,8 @@ from helpers import random_inputs, random_targets, tiny_model
 from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.adcnet_claims import (
     UNKNOWN,
+    HeadOutput,
+    allowed_denials,
     choose_states,
     grade,
     label_loss,
@@ -16,7 +19,10 @@ from radscribe.modeling.adcnet_claims import (
     read_supplied,
     study_thresholds,
 )
-from radscribe.modeling.claim_codes import CERTAINTIES, SIDES, describe_findings, rule_outs_of
+from radscribe.modeling.claim_codes import CERTAINTIES, SIDES, box_of, describe_findings, rule_outs_of
+from radscribe.processing.checker import Evidence, check_report
+from radscribe.processing.studies import ViewFacts
+from radscribe.processing.vocabulary import vocabulary_of
 
 NAMES = ["Cardiomegaly", "Pleural Effusion", "Pneumothorax", "No Finding"]
 POINTS = {"balanced": {"expected_findings": 0.7}, "specific": {"thresholds": [0.6] * 4, "expected_findings": 0.0}}
@@ -32,24 +38,26 @@ BOUNDS = {
 }
 
 
-def encode(probabilities, sides=LEFT, findings=None, point=None):
+def encode(probabilities, sides=LEFT, findings=None, point=None, maps=None, config=CONFIG):
     probabilities = torch.tensor([[*probabilities, 0.9]])
-    thresholds = study_thresholds(probabilities, CONFIG, point)
-    flagged, supplied = probabilities >= thresholds, read_supplied(findings, CONFIG, probabilities)
-    states = choose_states(flagged, None, supplied.values, CONFIG)
+    thresholds = study_thresholds(probabilities, config, point)
+    flagged, supplied = probabilities >= thresholds, read_supplied(findings, config, probabilities)
+    states = choose_states(flagged, None, supplied.values, config)
+    head = HeadOutput(probabilities.logit(), sides=torch.tensor(sides).expand(1, 4, 3), maps=maps)
     return SimpleNamespace(
         finding_probabilities=probabilities,
         thresholds=thresholds,
         finding_states=states,
         given_findings=supplied.values,
         given_sides=supplied.sides,
-        claims=grade(probabilities, torch.tensor(sides).expand(1, 4, 3), flagged, states, supplied, CONFIG),
+        finding_maps=maps,
+        claims=grade(probabilities, head, flagged, states, supplied, config),
     )
 
 
 def claims(*args, **options):
     graded = encode(*args, **options).claims[0, :3].tolist()
-    return [" ".join(filter(None, [CERTAINTIES[sure], SIDES[side]])) for sure, side in graded]
+    return [" ".join(filter(None, [CERTAINTIES[sure], SIDES[side]])) for sure, side, _ in graded]
 
 
 def ruled_out(probabilities, findings=None, may_deny=True, **settings):
@@ -191,3 +199,59 @@ def test_context_reaches_the_head_and_the_decoder_and_its_padding_does_not():
         ]
     with pytest.raises(ValueError, match="not trained to read an indication"):
         tiny_model("adcnet").generate(**inputs, context_ids=torch.tensor([[5]] * 3))
+
+
+@pytest.mark.parametrize("pleura", [0.03, 0.0])
+def test_the_decoder_is_told_to_deny_exactly_what_the_checker_supports(pleura):
+    sentences = {"Cardiomegaly": "No cardiomegaly.", "Pleural Effusion": "No effusion."}
+    sentences |= {"Pneumothorax": "No pneumothorax.", "Clear Pleura": "The pleural spaces are clear."}
+    vocabulary = vocabulary_of({"replace": True, "findings": {name: name.split()[-1] for name in NAMES[:3]}})
+    bounds = BOUNDS | {"Clear Pleura": {"threshold": pleura, "findings": NAMES[1:3]}}
+    config = ADCNetConfig(finding_names=NAMES, claims=True, deniable=list(sentences), rule_outs=bounds)
+    rng, seen = random.Random(0), set()
+    for _ in range(200):
+        chances = rng.choices([0.001, 0.015, 0.04, 0.1, 0.9], k=3)
+        given = {name: rng.random() < 0.3 for name in rng.sample(NAMES[:3], rng.choice([0, 0, 1, 2]))}
+        encoding = encode(chances, findings=given, config=config)
+        described = describe_findings(encoding, 0, config)
+        evidence = Evidence(described, rule_outs_of(described, config))
+        checked = check_report(" ".join(sentences.values()), evidence, vocabulary)["sentences"]
+        (told,) = allowed_denials(encoding.finding_probabilities, encoding.claims, encoding.given_findings, config)
+        assert told.tolist() == [sentence["verdict"] == "supported" for sentence in checked]
+        seen.add(tuple(told.tolist()))
+    assert len(seen) >= 8
+
+
+def peak_at(row, column):
+    maps = torch.zeros(1, 4, 1, 4, 4)
+    maps[..., row, column] = 1
+    return maps.flatten(3)
+
+
+def test_a_zone_is_given_only_where_the_head_is_sure_and_has_learned_one():
+    fits = {"Pleural Effusion": [0.0, 0.0, 0.0, 4.0]}
+    config = ADCNetConfig(finding_names=NAMES, sided_findings=NAMES[1:3], claims=True, zone_fits=fits)
+
+    def zones(row, may_deny=True, **options):
+        encoding = encode([0.9] * 3, maps=peak_at(row, 3), config=config, **options)
+        return [claim["zone"] for claim in describe_findings(encoding, 0, config, may_deny).values()]
+
+    assert [zones(row)[1] for row in range(4)] == ["upper", None, None, "lower"]
+    assert zones(3) == [None, "lower", None]
+    assert not any(zones(3, may_deny=False) + zones(3, findings={"Pleural Effusion": "left"}))
+
+
+def test_a_box_follows_the_map_in_the_claimed_lung_and_lies_on_the_image_as_it_was_given():
+    fits = {"Pleural Effusion": [0.1, 0.0, 0.5, 1.0, 0.2, 0.1]}
+    config = ADCNetConfig(finding_names=NAMES, sided_findings=NAMES[1:3], box_fits=fits)
+    (regions,) = peak_at(3, 3)[0, 1].tolist()
+    box = box_of([[0.0] * 16, regions], "Pleural Effusion", None, config)
+    assert box == pytest.approx({"view": 1, "x": 0.7375, "y": 0.825, "width": 0.2, "height": 0.1})
+    assert box_of([[0.0] * 16], "Pleural Effusion", "left", config) is None
+
+    # This image was turned a quarter anticlockwise to stand upright, and the model saw its upper half.
+    given = ViewFacts(turns=1, seen=(0, 0, 1, 0.5)).box_as_given(box)
+    assert given == pytest.approx({"view": 1, "x": 0.075, "y": 0.369, "width": 0.1, "height": 0.1})
+
+    described = describe_findings(encode([0.9, 0.9, 0.01], maps=peak_at(3, 3), config=config), 0, config)
+    assert [bool(claim["box"]) for claim in described.values()] == [False, True, False]

@@ -7,7 +7,9 @@ from radscribe.processing.checker import (
     NOTHING_RULED_OUT,
     Evidence,
     check_caption,
+    check_own_sentences,
     check_report,
+    mend_caption,
     sentences_for,
     verify_caption,
     verify_report,
@@ -143,9 +145,10 @@ def test_any_verified_report_is_supported_whole_and_stays_as_it_is(seed):
     written = {"findings": " ".join(rng.sample(NORMAL + stated, 7)), "impression": rng.choice(NORMAL + stated)}
 
     sections, _ = verify_report(written, evidence, ENGLISH)
+    assert not check_report(sections["findings"], evidence, ENGLISH)["omitted"]
     for text in sections.values():
         check = check_report(text, evidence, ENGLISH)
-        assert {sentence["verdict"] for sentence in check["sentences"]} == {"supported"} and not check["omitted"]
+        assert {sentence["verdict"] for sentence in check["sentences"]} == {"supported"}
         assert not any(map(evidence.is_flagged, read_report(text).ruled_out))
     assert verify_report(sections, evidence, ENGLISH) == (sections, [])
 
@@ -167,3 +170,66 @@ def test_a_caption_is_held_to_its_facets(caption, verdict):
     assert [each["verdict"] for each in check_caption(caption, FACETS, ENGLISH)["sentences"]] == [verdict]
     verified, changes = verify_caption(caption, FACETS, ENGLISH)
     assert (verified, len(changes)) == ((caption, 0) if verdict == "supported" else ("CT of the chest.", 1))
+
+
+@pytest.mark.parametrize(
+    ("caption", "mended"),
+    [
+        ("Chest CT showing a nodule in the right lung.", None),
+        ("A a a large large mass mass in the lung.", "A large mass in the lung."),
+        ("MRI of the abdomen showing a large mass.", "CT of the chest showing a large mass."),
+        ("CT of the chest showing a mass in the left kidney.", "CT of the chest."),
+        ("Chest CT showing a mass in the left side of the right side.", "Chest CT showing a mass."),
+        ("Chest CT. The left atrium, the right", "Chest CT."),
+        ("A patient with a normal.", "CT of the chest."),
+    ],
+)
+def test_a_full_caption_becomes_whole_sentences_that_agree_with_its_facets(caption, mended):
+    text, changes = mend_caption(caption, FACETS, ENGLISH)
+    assert (text, bool(changes)) == (mended or caption, bool(mended))
+
+
+def test_a_heading_stays_as_long_as_anything_under_it_does():
+    text = "HEART AND HILA: Mild cardiomegaly. LUNGS: The lungs are clear. Possible atelectasis. PLEURA: Left effusion."
+    sections, _ = verify_report({"findings": text, "impression": ""}, STUDY, ENGLISH)
+    assert sections == {"findings": "LUNGS: Possible atelectasis. PLEURA: Left effusion.", "impression": ""}
+
+
+def test_a_zone_stays_only_if_the_head_gives_it():
+    evidence = Evidence({"Atelectasis": claim("likely", "left", zone="lower")})
+    texts = [f"Atelectasis in the left {lobe} lobe." for lobe in ("lower", "upper")]
+    assert [verify_report({"findings": text}, evidence, ENGLISH)[0]["findings"] for text in texts] == [
+        texts[0],
+        "There is atelectasis in the left lower lung.",
+    ]
+    assert check_report(texts[1], evidence, ENGLISH)["sentences"][0]["verdict"] == "doubtful"
+
+
+OWN = {"present": "[{side} ]pleural fluid collection", "possible": "Query pleural fluid[ on the {side}]."}
+
+
+def test_a_vocabularys_own_sentences_take_the_place_of_the_decoders():
+    own = Vocabulary({"sentences": {"Pleural Effusion": OWN, "Cardiomegaly": {"absent": "Cardiac size is normal."}}})
+    check_own_sentences(own)
+    text = "The heart is normal in size. There is a left pleural effusion. There may be atelectasis."
+    sections, _ = verify_report({"findings": text, "impression": "Left effusion."}, STUDY, own)
+    assert sections == {
+        "findings": "Cardiac size is normal. Left pleural fluid collection. There may be atelectasis.",
+        "impression": "Left pleural fluid collection.",
+    }
+    assert verify_report(sections, STUDY, own) == (sections, [])
+
+
+@pytest.mark.parametrize(
+    ("sentences", "cause"),
+    [
+        ({"Pleural Effusion": OWN | {"present": "The sulcus is wet."}}, "is not read as Pleural Effusion"),
+        ({"Pleural Effusion": OWN | {"present": "Large effusion."}}, "no place, size or grade"),
+        ({"Pleural Effusion": {"absent": "No effusion or pneumothorax."}}, "this finding alone"),
+        ({"Pleural Effusion": {"present": "Effusion."}}, "both present and possible"),
+        ({"Effusion": OWN}, "has no key 'Effusion'"),
+    ],
+)
+def test_an_own_sentence_that_says_anything_else_is_refused(sentences, cause):
+    with pytest.raises(ValueError, match=cause):
+        check_own_sentences(Vocabulary({"sentences": sentences}))

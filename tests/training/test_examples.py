@@ -5,92 +5,19 @@ import random
 
 import pytest
 import torch
-from helpers import draw, tiny_processor
+from helpers import draw
 
 import radscribe
-from radscribe.dataset_scripts import Study
-from radscribe.modeling import ADCNetConfig
-from radscribe.modeling.adcnet_claims import LIKELY, POSSIBLE, UNKNOWN, UNLIKELY, UNSURE
-from radscribe.modeling.claim_codes import SIDES
-from radscribe.processing import Vocabulary, read_caption, read_report
+from radscribe.modeling.adcnet_claims import UNKNOWN
+from radscribe.processing import Vocabulary, read_caption
 from radscribe.processing.checker import plain_caption
 from radscribe.processing.reader import named_facets
-from radscribe.processing.text import join_sections, part_sections
-from radscribe.training.targets.examples import VariedExamples, draw_facets
+from radscribe.training.targets.examples import draw_facets
 from radscribe.training.targets.finding_edits import FindingEditor
-from radscribe.training.targets.wording import NormalSentences, ToldClaim, Wording, plain_report, remove_unseen
+from radscribe.training.targets.wording import remove_unseen
 from radscribe.training.validation import Validator
 
 ENGLISH = Vocabulary()
-NORMAL = (
-    "The heart is normal in size. The lungs are clear. No pleural effusion or pneumothorax. The trachea is midline. "
-    "The mediastinum is stable. Bony thorax is unremarkable."
-)
-REPORT = join_sections({"findings": NORMAL, "impression": "No acute disease."})
-SENTENCES = NormalSentences.learn([REPORT] * 3, "abc", ENGLISH)
-
-
-def test_a_plain_report_says_exactly_what_the_decoder_is_told_and_rules_out_no_suspicion():
-    wording, processor = Wording(plain=True, normal=SENTENCES).model_dump(), tiny_processor("adcnet")
-    processor.sections, findings, study = True, list(ENGLISH.tracked), Study("a", text=REPORT)
-    config = ADCNetConfig(claims=True, finding_names=findings, wording=wording)
-    examples, rng = VariedExamples(processor, config, [study], edited_share=1, many_from_epoch=1), random.Random(0)
-    for _ in range(150):
-        text, inputs = examples.example(study, rng, epoch=0)
-        told = {name: row for name, row in zip(findings, inputs["claims"], strict=True) if row[0] != UNLIKELY}
-        states = {LIKELY: "present", POSSIBLE: "uncertain"}
-        wanted = {name: (states[sure], SIDES[side]) for name, (sure, side) in told.items() if sure in states}
-        for section in part_sections(text).values():
-            claims = read_report(section)
-            assert {name: claims.findings[name][:2] for name in claims.stated - {"Support Devices"}} == wanted
-            assert claims.denied.union(*claims.broad.values()).isdisjoint(told)
-            assert not (claims.comparison or claims.measurement)
-
-
-@pytest.mark.parametrize(
-    ("told", "findings", "impression"),
-    [
-        (
-            {},
-            "The heart is normal in size. The lungs are clear. No pleural effusion or pneumothorax. Bony thorax is "
-            "unremarkable.",
-            "No acute disease.",
-        ),
-        (
-            {"Atelectasis": (UNSURE, None), "Scoliosis": (UNSURE, None)},
-            "The heart is normal in size. No pleural effusion or pneumothorax.",
-            "No definite abnormality.",
-        ),
-        (
-            {"Pneumothorax": (LIKELY, "left"), "Cardiomegaly": (POSSIBLE, None)},
-            "There may be cardiomegaly. There is a left pneumothorax. The lungs are clear. "
-            "Bony thorax is unremarkable.",
-            "Possible cardiomegaly. Left pneumothorax.",
-        ),
-    ],
-)
-def test_normal_sentences_stay_only_where_a_head_backs_them(told, findings, impression):
-    told = {name: ToldClaim(*claim) for name, claim in told.items()}
-    written = plain_report(told, ENGLISH.tracked, SENTENCES, ENGLISH, has_sections=True)
-    assert part_sections(written) == {"findings": findings, "impression": impression}
-
-
-@pytest.mark.parametrize(
-    "sentence",
-    [
-        "There is no acute bony abnormalities.",
-        "The lungs are otherwise clear.",
-        "The XXXX are normal.",
-        "No adenopathy.",
-    ],
-)
-def test_a_sentence_that_is_wrong_or_unmeasured_is_not_used(sentence):
-    assert not NormalSentences.learn([sentence] * 3, "abc", ENGLISH).usual
-
-
-def test_a_sentence_of_one_patients_reports_is_not_used():
-    learned = NormalSentences.learn([REPORT] * 5, "aaaab", ENGLISH)
-    assert not (learned.usual or learned.spare) and learned.all_is_well != SENTENCES.all_is_well
 
 
 @pytest.mark.parametrize(

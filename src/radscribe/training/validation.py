@@ -92,7 +92,9 @@ class Validator:
         return _TextLoss(float(loss), int((batch["labels"] >= 0).sum()))
 
     def _encode(self) -> Iterator[tuple[Batch, ImageEncoding]]:
-        batches = load_batches(self.data, self.groups, self.settings.num_workers, self.stop)
+        batches = load_batches(
+            self.data, self.groups, self.settings.num_workers, self.stop, device=self.accelerator.device
+        )
         quiet = None if self.accelerator.is_main_process else True
         for batch in tqdm(batches, "validation", len(self.groups), leave=False, disable=quiet):
             batch = send_to_device(batch, self.accelerator.device)

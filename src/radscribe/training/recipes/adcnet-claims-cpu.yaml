@@ -11,7 +11,7 @@ model:
     region_grid: 8
     label_grid: 4
     region_scorers: 5
-    side_thresholds: [0.53, 0.9]  # below that, "bilateral" was mostly wrong on validation data
+    side_thresholds: [0.65, 0.9]  # in cross-validation, lower ones gave a wrong side in more than a quarter
     claims: true
     refuse_unfamiliar: true
     hidden_size: 128

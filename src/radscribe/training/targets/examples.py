@@ -34,6 +34,7 @@ _STATED_COUNTS = (0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8, 11)
 _DENIABLE_SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 1.0)
 _DRAWN_SIDES, _DRAWN_ZONES = (None, None, None, "left", "right", "bilateral"), (None, None, "lower", *ZONES)
 _HEDGED_SHARE, _RELATED_SHARE = 0.6, 0.3
+_MOST_REPORTS = 5000  # for a phrasebook; more would add sentences that are too rare to learn
 _VERIFIED_SHARE = 0.35  # these captions are short and few, and are soon learned
 _DRAWN_CAPTION_SHARE, _CLAIMED_FACET_SHARE = 0.75, 0.7
 
@@ -229,6 +230,7 @@ class VariedExamples(Examples):
         self.chances: dict[str, float] = {}
         if self.rewords:
             reports = [study for study in studies if study.text]
+            reports = reports[:: len(reports) // _MOST_REPORTS + 1]
             texts = [processor.clean_target(target_of(study, processor)) for study in reports]
             patients = [study.group for study in reports]
             self.phrasebook = self._phrasebook(texts, patients, least_patients(len(set(patients))))

@@ -20,13 +20,14 @@ from radscribe.processing.checker import (
     denial_for,
     nearest_sentences,
     part_heading,
+    place_words,
 )
 from radscribe.processing.reader import read_statements
 from radscribe.processing.text import SECTIONS, join_sections, part_sections
 from radscribe.processing.vocabulary import Vocabulary
 
 from .privacy import LEAST_PATIENTS
-from .sentences import Meaning, Sentence, Stated, forms_of, joined, meaning_of, placed
+from .sentences import Meaning, Sentence, Stated, forms_of, joined, meaning_of, place_in, placed
 
 # The findings of one group share a sentence where they can.
 RELATED = (
@@ -36,9 +37,11 @@ RELATED = (
     ("Pleural Effusion", "Blunted Costophrenic Angle"),
     ("Spine Degeneration", "Scoliosis"),
 )
+# Beside one finding of these broad statements, the denial of another would read as a contradiction.
+_LOOK_ALIKE = ("Clear Lungs", "Sharp Costophrenic Angles")
 
-_MOST_REPORTS = 5000  # more would add sentences that are too rare to learn
 _USUAL_SHARE = 0.25  # of the reports: a denial or a section that so many have is in every one
+_CHIEF_SHARE = 1 / 3  # of the reports with a finding: if so many impressions repeat it, it matters
 _RARE_SHARE = 0.1  # of the patients who have the commonest sentence with the same meaning
 
 Report = dict[str, list[Sentence]]  # by section
@@ -67,12 +70,14 @@ class _Section:
         usual: What it denies whenever it may.
         places: Where it speaks of each finding and broad statement, and of each heading, from 0 to 1.
         headings: Under which heading it does so.
+        place_words: How it says that a finding is on a side and in a zone.
     """
 
     sentences: dict[Meaning, dict[Sentence, int]]
     usual: frozenset[str]
     places: dict[str, float]
     headings: dict[str, str]
+    place_words: dict[tuple[str | None, str | None], str]
 
     @functools.cached_property
     def denials(self) -> list[Meaning]:
@@ -112,8 +117,7 @@ class Phrasebook:
         least: int = LEAST_PATIENTS,
     ) -> None:
         self.vocabulary, self.is_plain, self.can_write, self.least = vocabulary, is_plain, can_write, least
-        step = len(texts) // _MOST_REPORTS + 1
-        reports, patients = [_read(text, vocabulary) for text in texts[::step]], patients[::step]
+        reports = [_read(text, vocabulary) for text in texts]
         written = {name: [report[name] for report in reports] for name in SECTIONS}
         self.sections = {name: self._learn(written[name], patients) for name in SECTIONS}
         self.has_impression = sum(map(bool, written["impression"])) > _USUAL_SHARE * len(reports)
@@ -148,7 +152,7 @@ class Phrasebook:
                     headings[name][sentence.heading] += 1
                 for form in () if self._is_plain(sentence) else forms_of(sentence, self.vocabulary):
                     users[form].add(patient)
-        del places[""]
+        places.pop("", None)
 
         written = sum(map(bool, reports))
         is_headed = 2 * sum(any(each.heading for each in report) for report in reports) > written
@@ -166,7 +170,19 @@ class Phrasebook:
             usual=frozenset(name for name, count in denials.items() if count > _USUAL_SHARE * written),
             places={name: fmean(found) for name, found in places.items()},
             headings=self._with_neighbours({name: each for name, each in usual_headings.items() if each in known}),
+            place_words=self._place_words(users),
         )
+
+    def _place_words(self, users: Mapping[Sentence, set[str]]) -> dict[tuple[str | None, str | None], str]:
+        """Few reports have one finding in one place, but the words for a place serve every finding."""
+        found: defaultdict[tuple[str, str | None, str | None], set[str]] = defaultdict(set)
+        for sentence, patients in users.items():
+            stated = self._meaning(sentence).stated
+            if len(stated) == 1 and (words := place_in(sentence.text)) and self.can_write(words):
+                (finding,) = stated
+                found[words, finding.side, finding.zone] |= patients
+        common = sorted((each for each in found if len(found[each]) >= self.least), key=lambda each: len(found[each]))
+        return {(side, zone): words for words, side, zone in common if "lung" in words or zone}
 
     def _with_neighbours(self, headings: dict[str, str]) -> dict[str, str]:
         """A finding that the reports never name goes under the heading of its kin, if they all have the same."""
@@ -186,14 +202,17 @@ class Phrasebook:
             source: A real report, whose own sentences are kept where they fit.
         """
         own, findings, impression = _read(source, self.vocabulary), *(self.sections[name] for name in SECTIONS)
+        for group in (self.vocabulary.groups.get(name, frozenset()) for name in _LOOK_ALIKE):
+            if any(each.name in group for each in stated):
+                deniable = set(deniable) - group
         sentences = self._statements(findings, own["findings"], stated, rng)
         sentences |= self._denials(findings, own["findings"], deniable, rng)
         texts = {"findings": findings.text(sentences) or NOTHING_RULED_OUT}
         if not self.has_impression:
             return texts["findings"]
 
-        ranked = sorted(stated, key=lambda each: (each.is_hedged, -self.weight[each.name], each.name))
-        chief = [each for each in ranked if self.weight[each.name] >= 0.5][:MOST_IN_AN_IMPRESSION]
+        ranked = sorted(stated, key=lambda each: (-self.weight[each.name], each.name))
+        chief = [each for each in ranked if self.weight[each.name] >= _CHIEF_SHARE][:MOST_IN_AN_IMPRESSION]
         sentences = {} if chief else self._denials(impression, own["impression"], deniable, rng)
         if not sentences:
             sentences = self._statements(impression, own["impression"], chief or ranked[:1], rng)
@@ -214,9 +233,8 @@ class Phrasebook:
 
         def add(sentence: Sentence, meaning: Meaning) -> None:
             chosen[sentence] = meaning
-            said.update(meaning.denied)
-            said.update(name for name, group in groups.items() if len(group) == 1 and group <= said)
-            said.update(*(groups[name] for name in meaning.denied if len(groups.get(name, ())) == 1))
+            said.update(meaning.denied, *(groups.get(name, ()) for name in meaning.denied))
+            said.update(name for name, group in groups.items() if group <= said)
 
         def is_new(meaning: Meaning) -> bool:
             return bool(meaning.denied) and all(name in deniable and name not in said for name in meaning.denied)
@@ -264,8 +282,12 @@ class Phrasebook:
         meaning, anywhere = Meaning(frozenset([finding])), finding._replace(side=None, zone=None)
         if meaning in section.sentences:
             return section.sentences[meaning]
+        if not section.headings.get(finding.name) and meaning in self.sections["impression"].sentences:
+            return self.sections["impression"].sentences[meaning]
         for sentence in section.sentences.get(Meaning(frozenset([anywhere])), ()):
-            longer = placed(sentence, finding.side, finding.zone)
+            place = finding.side, finding.zone
+            is_in_a_lung = finding.name in self.vocabulary.groups.get("Clear Lungs", ()) or finding.zone
+            longer = placed(sentence, (is_in_a_lung and section.place_words.get(place)) or place_words(*place))
             if longer and self._meaning(longer) == meaning and self.can_write(longer.text):
                 return {longer: 1}
         pair = nearest_sentences(*finding, self.vocabulary)
@@ -276,9 +298,10 @@ class Phrasebook:
         meaning = Meaning(frozenset([first, second]))
         if meaning in section.sentences:
             return _drawn(section.sentences[meaning], rng)
-        if self.is_plain or first.is_hedged != second.is_hedged or first.side or first.zone:
+        if self.is_plain or first.is_hedged != second.is_hedged:
             return None
-        for one, other in itertools.product(self._choices(section, first), self._choices(section, second)):
+        anywhere = self._choices(section, first._replace(side=None, zone=None))  # it may share the second's place
+        for one, other in itertools.product(anywhere, self._choices(section, second)):
             both = joined(one, other)
             if both and self._meaning(both) == meaning:
                 return both

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from radscribe.processing.checker import UNMEASURED, place_words
+from radscribe.processing.checker import UNMEASURED
 from radscribe.processing.reader import read_report
 from radscribe.processing.text import REDACTED
 from radscribe.processing.vocabulary import ENGLISH, Vocabulary
@@ -43,9 +43,6 @@ _SAYS_MORE = re.compile(
     r"|end-?plates?|lumbar|thoracolumbar|arch|ribs?|eventration|dextro\w*|levo\w*|flatten\w*|lingula\w*|patient'?s?"
     r"|[ad]e?scending|prior|previous|sequelae?)\b",
     re.I,
-)
-_NARROWS_A_DENIAL = re.compile(
-    r"\b(?:left|right|large|sizable|significant(?:ly)?|definite|overt|grossly|obvious)\b", re.I
 )
 _BAD_GRAMMAR = re.compile(
     r"\bis no [\w ]*(?:ies|ions|ces)\b|\bare no [\w ]*(?:ity|ion|ax)\b|\b(?:is|are|an?|the|of)\.$"
@@ -109,7 +106,7 @@ def is_checkable(sentence: Sentence, vocabulary: Vocabulary) -> bool:
         return False
     if len(text.split()) > _MOST_WORDS or any(each.search(text) for each in (REDACTED, _SAYS_MORE, _BAD_GRAMMAR)):
         return False
-    if UNMEASURED.search(text) or (meaning.denied and _NARROWS_A_DENIAL.search(text)):
+    if UNMEASURED.search(text) or (meaning.denied and _ONE_SIDE.search(text)):
         return False
     if meaning.stated and _SEVERAL.search(text) and all(each.side != "bilateral" for each in meaning.stated):
         return False
@@ -162,11 +159,15 @@ def hedged(text: str) -> str | None:
     return None if re.search(r"(?:ed|ous|ic|low|ent)\.$", text) else f"Possible {_lowered(text)}"
 
 
-def placed(sentence: Sentence, side: str | None, zone: str | None) -> Sentence | None:
+def place_in(text: str) -> str | None:
+    """Its last words, if they give a place, as "in the left lower zone" does."""
+    found = _PLACE_AFTER.search(text)
+    return found[0].strip() if found and text[found.end() :] == "." else None
+
+
+def placed(sentence: Sentence, place: str) -> Sentence | None:
     """A sentence that only names a finding, with a place after it."""
-    if noun_phrase(sentence.text) is None:
-        return None
-    return sentence._replace(text=f"{sentence.text.removesuffix('.')} {place_words(side, zone)}.")
+    return sentence._replace(text=f"{sentence.text.removesuffix('.')} {place}.") if noun_phrase(sentence.text) else None
 
 
 def joined(first: Sentence, second: Sentence) -> Sentence | None:
