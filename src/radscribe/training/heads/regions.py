@@ -1,5 +1,6 @@
 """Fitting the parts of a `RegionHead` other than its probe, on a frozen tower's cached features."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -56,12 +57,32 @@ class CachedViews:
         for batch in read_ahead(read, chunks, reading_threads(device)):
             yield batch["features"].to(device).to(self.head.centre.dtype), batch["view_mask"].to(device)
 
-    def standard(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
-        """(studies, 2, regions, width): the frontal and the lateral view, as they differ from the usual ones."""
-        return (self.head.standard_views(*batch)[0] for batch in self.stacked(chunks))
-
     def probe_inputs(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
-        return (self.head.probe_input(views).float() for views in self.standard(chunks))
+        return (self.head.probe_input(self.head.standard_views(*batch)[0]).float() for batch in self.stacked(chunks))
+
+
+@dataclass(frozen=True)
+class _FrontalViews:
+    """The frontal half of the head's `standard_views`. The scorers read it many times, so no lateral view is loaded.
+
+    Args:
+        features: Those of each study's frontal views.
+    """
+
+    head: RegionHead
+    features: Sequence[Sequence[np.ndarray]]
+
+    def standard(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        """(studies, regions, width)"""
+        centre, spread = self.head.centre[0], self.head.spread[0]
+        usual = centre.half().cpu().numpy()
+
+        def read(rows: Tensor) -> Tensor:
+            studies = (self.features[row] or [usual] for row in rows.tolist())
+            return torch.from_numpy(np.stack([np.mean(views, 0) if views[1:] else views[0] for views in studies]))
+
+        for chunk in read_ahead(read, chunks, reading_threads(centre.device)):
+            yield chunk.to(centre.device).to(centre.dtype).sub_(centre).div_(spread)
 
 
 def fit_regions(views: CachedViews, labels: Tensor, sides: Tensor, config: ADCNetConfig) -> Tensor:
@@ -72,12 +93,12 @@ def fit_regions(views: CachedViews, labels: Tensor, sides: Tensor, config: ADCNe
     sources = source_numbers(studies)
     examples = _Examples(*label_targets(labels, config), sides, sources, source_weights(sources), folds_of(studies))
     _fit_view_classifier(views, examples.weights)
-    _fit_usual_views(views, examples.weights)
+    frontal = _fit_usual_views(views, examples.weights)
     scorers = [scorer for scorer in head.scorers if isinstance(scorer, RegionScorer)]
-    _train(scorers, views, examples)
+    _train(scorers, frontal, examples)
 
     lungs = torch.empty(len(studies), len(config.finding_names), 2)
-    for rows, scores in _held_out_scores(scorers, views, examples.folds):
+    for rows, scores in _held_out_scores(scorers, frontal, examples.folds):
         lungs[rows] = lung_logits(scores).cpu()
     _fit_sides(head, lungs, sides, sources == 0)
     return lungs.logsumexp(-1)
@@ -104,11 +125,14 @@ def _fit_view_classifier(views: CachedViews, weights: Tensor) -> None:
     head.lateral.bias.copy_(probe.bias)
 
 
-def _fit_usual_views(views: CachedViews, weights: Tensor) -> None:
-    """The mean and the spread of the frontal and of the lateral views."""
-    head = views.head
+def _fit_usual_views(views: CachedViews, weights: Tensor) -> _FrontalViews:
+    """The mean and the spread of the frontal and of the lateral views. On the way it learns which are frontal."""
+    head, features, frontal = views.head, views.data.features or {}, list[list[np.ndarray]]()
     sums, squares, counts = (torch.zeros_like(head.centre) for _ in range(3))
-    for rows, chunk in zip(views.chunks, views.standard(views.chunks), strict=True):
+    for rows, batch in zip(views.chunks, views.stacked(views.chunks), strict=True):
+        chunk, is_frontal, _ = head.standard_views(*batch)
+        for row, mask in zip(rows.tolist(), is_frontal.tolist(), strict=True):
+            frontal.append([features[path] for path in itertools.compress(views.studies[row].images, mask)])
         shares = weights[rows].to(chunk)
         sums += torch.tensordot(shares, chunk, 1)
         squares += torch.tensordot(shares, chunk.square(), 1)
@@ -117,6 +141,7 @@ def _fit_usual_views(views: CachedViews, weights: Tensor) -> None:
     head.centre.copy_(sums / divisors)
     variance = (squares / divisors - head.centre.square()).mean(1, keepdim=True)
     head.spread.copy_(torch.where(counts[:, :1] > 1, variance.clamp(min=1e-6).sqrt(), 1.0))
+    return _FrontalViews(head, frontal)
 
 
 @dataclass(frozen=True)
@@ -166,7 +191,7 @@ def _batches(weights: Tensor) -> Sequence[Tensor]:
     return torch.cat([torch.randperm(len(weights)) for _ in range(epochs)]).tensor_split(steps)
 
 
-def _train(scorers: Sequence[RegionScorer], views: CachedViews, examples: _Examples) -> None:
+def _train(scorers: Sequence[RegionScorer], views: _FrontalViews, examples: _Examples) -> None:
     """They learn side by side, so that each batch is read once."""
     for fold, scorer in enumerate(scorers):
         scorer.train().start_from(examples.frequencies(without_fold=fold))
@@ -183,7 +208,7 @@ def _train(scorers: Sequence[RegionScorer], views: CachedViews, examples: _Examp
     chunks = views.standard(rows for step in steps for rows in step)
     for step in tqdm(steps, "region scorers", leave=False, disable=None):
         for rows in step:
-            frontal = next(chunks)[:, 0]
+            frontal = next(chunks)
             with torch.enable_grad():
                 scores = torch.stack([scorer(frontal) for scorer in scorers])
                 examples.loss(scores, source_offsets, rows).backward()
@@ -194,13 +219,13 @@ def _train(scorers: Sequence[RegionScorer], views: CachedViews, examples: _Examp
 
 
 def _held_out_scores(
-    scorers: Sequence[RegionScorer], views: CachedViews, folds: Tensor
+    scorers: Sequence[RegionScorer], views: _FrontalViews, folds: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Chunks of rows, with their (rows, findings, grid, grid) from the scorer that has not learned their patients."""
     for fold, scorer in enumerate(scorers):
         chunks = (folds == fold).nonzero()[:, 0].split(CHUNK)
         for rows, chunk in zip(chunks, views.standard(chunks), strict=True):
-            yield rows, scorer(chunk[:, 0])
+            yield rows, scorer(chunk)
 
 
 def _fit_sides(head: RegionHead, lungs: Tensor, sides: Tensor, is_main: Tensor) -> None:
