@@ -1,6 +1,6 @@
 """Memory and time of fitting the region head on 10,000 and on 100,000 studies: python benchmarks/head_memory.py
 
-The features are invented, and narrow so that the fit is short. A fifth of the studies are the main source's. Each size
+The features are invented, and narrow so that the fit is short. Half of the studies are the main source's. Each size
 runs in a process of its own, whose memory before the fit holds the libraries, the studies and all their features.
 """
 
@@ -34,7 +34,7 @@ def invented_data(count: int, width: int, findings: list[str]) -> Batcher:
         name, present = str(number), rng.random(len(findings)) < 0.1
         features[name] = rng.normal(size=(_GRID**2, width)).astype(np.float16)
         features[name][:, : len(findings)] += 0.6 * present
-        labels, source = dict(zip(findings, map(float, present), strict=True)), "" if number < count // 5 else "further"
+        labels, source = dict(zip(findings, map(float, present), strict=True)), "" if number < count // 2 else "further"
         studies.append(Study(name, (View(name, name),), labels=labels, group=str(number // 2), source=source))
     processor = FAMILIES["adcnet"].processor(RadscribeImageProcessor(), build_word_tokenizer(["normal"], 1))
     return Batcher(studies, processor, findings, features)

@@ -38,7 +38,7 @@ def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, ca
     BitImageProcessor(size={"shortest_edge": 32}, crop_size=32, image_mean=0.3, image_std=0.3).save_pretrained("tower")
     small = {"model.config": SIZES | {"feature_layers": [1, 2], "label_grid": 2, "encoder_layers": 1}}
     small |= {"unfrozen_layers": 1, "epochs": 2, "learning_rate": 0.01, "warmup_steps": 1, "batch_size": 4}
-    small |= {"max_tokens": 32, "num_workers": 0, "miss_rate": 0.3, "refuse_unfamiliar": False}
+    small |= {"max_tokens": 32, "num_workers": 0, "least_examples": 0, "miss_rate": 0.3, "refuse_unfamiliar": False}
     command = "--recipe adcnet-mimic-claims --tower ./tower --data_dir jpg --reports reports.zip --output_dir run"
     command += " --example image.dcm --push_to_hub --hub_model_id org/adcnet-mimic"
     launch("one-machine.yaml", "plain", *command.split(), *(f"--{k}={json.dumps(v)}" for k, v in small.items()))

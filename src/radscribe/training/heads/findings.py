@@ -1,7 +1,7 @@
 """Fitting and calibrating the head that reads a study's findings."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -135,8 +135,7 @@ class FindingFit(HeadFit):
 
     def _fit_calibration(self, logits: Tensor, start: Tensor) -> None:
         present, counted = label_targets(self.data.labels(), self.config)
-        inputs = torch.stack([logits, torch.ones_like(logits)])
-        fitted = _mix(inputs, present, counted, start, torch.tensor([_SCALE_PULL, _OFFSET_PULL]))
+        fitted = _mix([logits], present, counted, start, torch.tensor([_SCALE_PULL, _OFFSET_PULL]))
         fitted[0].clamp_(min=_LEAST_SCALE)
         _set_calibration(self.config, torch.where(counted.any(0), fitted, _calibration(self.config)))
 
@@ -190,10 +189,10 @@ class FindingFit(HeadFit):
         A finding of which nothing is `counted` keeps its probabilities.
         """
         scales, offsets = _calibration(self.config)
-        inputs = torch.stack([samples.logits * scales + offsets, probe.held_out, torch.ones_like(probe.held_out)])
+        old = samples.logits * scales + offsets
         start = torch.tensor(samples.prior.start)[:, None]
-        mix = _mix(inputs, present, counted, start, torch.tensor(samples.prior.pull))
-        of_old, of_probe, constant = mix
+        pull = torch.tensor(samples.prior.pull)
+        of_old, of_probe, constant = _mix([old, probe.held_out], present, counted, start, pull)
 
         layer, kept = samples.layer, of_old * scales
         layer.weight.copy_(kept[:, None] * layer.weight.float().cpu() + of_probe[:, None] * probe.weight)
@@ -202,7 +201,7 @@ class FindingFit(HeadFit):
             scorer_weights = self.model.encoder.label_head.scorer_weights
             scorer_weights.mul_(kept.to(scorer_weights))
         self.config.finding_scales = self.config.finding_offsets = None
-        return (inputs * mix[:, None]).sum(0).sigmoid()
+        return (of_old * old + of_probe * probe.held_out + constant).sigmoid()
 
     def _region_samples(self, is_new: bool) -> _Samples:
         """A trained head keeps its scorers."""
@@ -238,14 +237,23 @@ def _frontal_length(inputs: Tensor) -> Tensor:
     return inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean()
 
 
-def _mix(inputs: Tensor, present: Tensor, counted: Tensor, start: Tensor, pull: Tensor) -> Tensor:
-    """A logistic regression for each finding on (inputs, studies, findings). Its weights are (inputs, findings)."""
+def _mix(inputs: Sequence[Tensor], present: Tensor, counted: Tensor, start: Tensor, pull: Tensor) -> Tensor:
+    """A logistic regression for each finding. The `inputs` are (studies, findings), and an intercept follows them.
 
-    def misfit(weights: Tensor) -> Tensor:
-        logits = (inputs * weights[:, None]).sum(0)
-        return F.binary_cross_entropy_with_logits(logits, present.float(), counted.float(), reduction="sum")
+    Its weights are (inputs + 1, findings).
+    """
 
-    return fit_weights(misfit, start.expand(len(inputs), inputs.shape[2]).contiguous(), pull[:, None])
+    def fit(finding: int, first: Tensor) -> Tensor:
+        rows = counted[:, finding]
+        columns, truth = torch.stack([each[rows, finding] for each in inputs], dim=1), present[rows, finding].float()
+
+        def misfit(weights: Tensor) -> Tensor:
+            return F.binary_cross_entropy_with_logits(columns @ weights[:-1] + weights[-1], truth, reduction="sum")
+
+        return fit_weights(misfit, first, pull)
+
+    starts = start.expand(len(inputs) + 1, present.shape[1]).T.contiguous()
+    return torch.stack([fit(finding, first) for finding, first in enumerate(starts)], dim=1)
 
 
 def _calibration(config: ADCNetConfig) -> Tensor:

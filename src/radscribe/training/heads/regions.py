@@ -27,7 +27,7 @@ _EPOCHS, _LEAST_STEPS, _BATCH_SIZE, _RATE, _DECAY = 12, 60, 40, 3e-3, 2.0
 # The decay forgets a batch within some hundred steps, so more studies make the batches larger, and the steps no more.
 _MOST_STEPS, _ENOUGH_DRAWS, _LEAST_EPOCHS = 2000, 200_000, 3
 _SOURCE_GAIN = 5.0
-_SIDE_PULL = 0.5
+_SIDE_PULL, _MOST_SIDED = 0.5, 20_000  # studies enough for three numbers a finding
 
 
 @dataclass(frozen=True)
@@ -230,8 +230,9 @@ def _held_out_scores(
 
 def _fit_sides(head: RegionHead, lungs: Tensor, sides: Tensor, is_main: Tensor) -> None:
     """Calibrated on the main source, if it has sides: boxes seldom mark both lungs, and reports often name both."""
-    if (sides[is_main] > 0).any():
-        lungs, sides = lungs[is_main], sides[is_main]
+    has_side = (sides > 0).any(1)
+    rows = (has_side & is_main if has_side[is_main].any() else has_side).nonzero()[:_MOST_SIDED, 0]
+    lungs, sides = lungs[rows], sides[rows]
     level = lungs.logsumexp(-1).mul(sides > 0).sum(0) / (sides > 0).sum(0).clamp(min=1)  # so that the pull is to 1 in 3
 
     def misfit(rows: Tensor) -> Tensor:
