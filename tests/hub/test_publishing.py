@@ -77,7 +77,7 @@ def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, ca
     printed = run_python(
         ROOT / "tests/support/hub_visitor.py", "org/adcnet-mimic", "org/stock", HF_HOME=tmp_path / "empty"
     )
-    assert printed.splitlines() == [decoded] * 2 + [text] * 3
+    assert printed.splitlines() == [decoded, decoded, text, decoded, text]  # only our pipeline has the checker
 
     # A model that was fine-tuned from it has seen MIMIC-CXR too.
     Path("own.csv").write_text("id,images,text\n" + "".join(f"{n},image.png,Clear.\n" for n in range(8)))
@@ -85,6 +85,8 @@ def test_adcnet_mimic_claims_goes_from_its_files_to_a_stranger(hub, tmp_path, ca
         main(["train", "--start_from", "./run", "--data_dir", "own.csv", "--output_dir", "tuned", "--max_steps", "1"])
         == 0
     )
+    tuned = yaml.safe_load(Path("tuned/recipe.yaml").read_text())
+    assert (tuned["model"]["unfrozen_layers"], tuned["training"]["head_learning_rate"]) == (1, 5e-6)
     for model in ("./run", "./tuned"):
         assert main(["publish", model, "org/open", "--public"]) == 1 and "org/open" not in hub.repos
         assert "--allow-public-mimic" in capsys.readouterr().err

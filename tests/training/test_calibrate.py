@@ -9,6 +9,7 @@ from helpers import train_tiny, write_iu_xray
 
 import radscribe
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
+from radscribe.training.heads import familiarity, recalibration
 
 
 def config_of(folder):
@@ -31,17 +32,23 @@ def test_a_share_out_of_range_is_refused_before_any_work(tmp_path, options, caus
 
 
 @pytest.mark.slow
-def test_it_gives_what_a_run_gives_on_the_same_validation_split(tmp_path):
+def test_it_gives_what_a_run_gives_on_the_same_validation_split(tmp_path, monkeypatch):
     data = write_iu_xray(tmp_path / "data", sizes=(96, 48, 4))
     train_tiny("adcnet", data, tmp_path / "run", calibrate=True, miss_rate=0.2, learning_rate=1e-2)
     trained = config_of(tmp_path / "run")
     as_released = {"finding_scales": None, "finding_offsets": None, "operating_points": {}, "rule_outs": {}}
     (tmp_path / "run/config.json").write_text(json.dumps(trained | as_released))
 
+    cached, cache = set(), recalibration.cached_features
+    monkeypatch.setattr(
+        recalibration, "cached_features", lambda paths, *rest: cached.update(paths) or cache(paths, *rest)
+    )
+    monkeypatch.setitem(familiarity._IMAGES, "train", 20)
     facts = radscribe.calibrate(
         tmp_path / "run", data, tmp_path / "new", dataset="iu_xray", false_alarms={"sensitive": 0.45}
     )
     again = config_of(tmp_path / "new")
+    assert len(cached) == 80 + 20  # the validation images, and the sample of training images
     assert facts["calibrated_on"]["studies"] == 48 and again["miss_rate"] == 0.2
     for key in ("finding_scales", "finding_offsets", "finding_thresholds"):
         assert again[key] == pytest.approx(trained[key], abs=0.05)

@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import FINDINGS, tiny_model, tiny_processor
+from helpers import DINO, FINDINGS, SIZES, tiny_processor
 
 from radscribe.dataset_scripts.study import Study, View
 from radscribe.evaluation.clinical import auroc
+from radscribe.modeling import ADCNetConfig, ADCNetForConditionalGeneration
 from radscribe.modeling.adcnet_claims import calibrated
 from radscribe.training.batches import Batcher
 from radscribe.training.heads import probe, regions
@@ -87,18 +88,33 @@ def invented(sizes, seed=0, chances=(0.3, 0.3)):
     return Batcher(studies, tiny_processor("adcnet"), FINDINGS, features)
 
 
+def new_model(scorers):
+    torch.manual_seed(0)
+    settings = SIZES | {"vision_config": DINO, "finding_names": FINDINGS, "label_grid": 1, "region_scorers": scorers}
+    return ADCNetForConditionalGeneration(ADCNetConfig(**settings)).eval()
+
+
 @pytest.fixture(params=[0, FOLDS], ids=["a probe", "a region head"])
 def fit(request, monkeypatch):
     monkeypatch.setattr(probe, "_MOST_STUDIES", 200)
     monkeypatch.setattr(regions, "_EPOCHS", 1)
     monkeypatch.setattr(regions, "_LEAST_STEPS", 10)
-    vision = {"model_type": "convnext", "num_stages": 1, "hidden_sizes": [32], "depths": [1]}
-    model = tiny_model("adcnet", vision_config=vision, label_grid=1, region_scorers=request.param)
-    for parameter in model.encoder.label_head.parameters(recurse=False) if not request.param else ():
-        parameter.data.zero_()
-    if request.param:
-        model.encoder.label_head.reset()
-    return partial(FindingFit, model)
+    return partial(FindingFit, new_model(request.param))
+
+
+def test_the_scorers_read_the_frontal_views_as_the_head_does():
+    """The studies have one frontal view, a lateral one before it, two frontal ones, and none."""
+    head = new_model(FOLDS).encoder.label_head
+    head.lateral.weight.data[0, 0] = 1
+    data = invented({"": 4})
+    for name, features in data.features.items():
+        features[:, 0] = 1 if name == "3" else -1
+    studies = [Study(names, tuple(View(name, name) for name in names)) for names in ("0", "31", "12", "3")]
+    views = regions.CachedViews(head, data, studies)
+    with torch.no_grad():
+        (frontal,) = regions._fit_usual_views(views, torch.ones(4)).standard(views.chunks)
+        wanted = head.standard_views(*next(views.stacked(views.chunks)))[0][:, 0]
+    assert wanted[:3].any() and torch.allclose(frontal, wanted, atol=1e-2)
 
 
 def logits_of(model, data):

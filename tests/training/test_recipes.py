@@ -43,6 +43,7 @@ def test_a_recipe_extends_another_and_overrides_win(tmp_path):
         ({"model.config.use_frfaa": "false"}, "did you mean use_frfa"),
         ({"model.config.label_source": "guess"}, "label_source"),
         ({"flip": "0.5"}, "cache_features needs"),
+        ({"cache_features": "false", "neighbours": "0"}, "or a head_learning_rate"),
         ({"model.config.finding_names": "[Hernia]"}, "finding_f1 needs"),
         ({"pooled_references": "true"}, "takes no neighbours"),
         ({"version": "2"}, "version"),
@@ -77,6 +78,13 @@ def test_the_tower_the_encoder_and_the_decoder_have_their_own_rates(changes, exp
     assert [{rates[each] for each in part.parameters()} for part in parts] == [{5e-5}, {expected}, {1e-4}]
 
 
+def test_a_head_that_learns_on_has_its_own_rate():
+    model = tiny_model("adcnet", label_grid=1)
+    groups = build_optimizer(model, load_recipe("adcnet-mimic-claims").training).param_groups
+    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    assert {rates[each] for each in model.encoder.label_head.parameters()} == {1e-5}
+
+
 @pytest.mark.parametrize(
     ("recipe", "overrides", "reason"),
     [
@@ -84,6 +92,7 @@ def test_the_tower_the_encoder_and_the_decoder_have_their_own_rates(changes, exp
         ("swin-bart-roco", {"start_from": "caption-small", "decoder": "facebook/bart-large"}, "brings its own tower"),
         ("adcnet-iu-cpu", {"start_from": "chest-small", "lora": "4", "min_count": "1"}, "learns no new words"),
         ("adcnet-iu-cpu", {"tower_learning_rate": "1e-5"}, "the tower is frozen"),
+        ("adcnet-iu-cpu", {"unfrozen_layers": "2"}, "the tower is frozen"),
         ("adcnet-iu-cpu", {"epoch_decay": "0.5"}, "the schedule is cosine"),
         ("adcnet-iu-cpu", {"subwords": "500"}, "not subwords"),
         ("adcnet-iu", {"samples": "8"}, "extra_epochs is 0"),
