@@ -103,7 +103,7 @@ def assemble(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, Rads
 def _fetch_tower(name: str, parts: ModelSection) -> PreTrainedModel:
     """A recipe's layers were chosen for its own tower. One error names all that this one lacks."""
     depth, features = plain_layers(fetch_config(name)), parts.config.get("feature_layers") or []
-    misfits = {}
+    misfits: dict[str, object] = {}
     if (parts.tower_layers or 0) > depth:
         misfits["tower_layers"] = parts.tower_layers
     if max(features, default=0) > min(depth, parts.tower_layers or depth):

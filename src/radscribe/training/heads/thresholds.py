@@ -45,7 +45,8 @@ class HeldOut:
     inherited: Collection[str] = ()
 
     def only(self, rows: Tensor) -> "HeldOut":
-        return replace(self, **{name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)})
+        tensors: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **tensors)
 
 
 def inherited_findings(config: ADCNetConfig, cases: Tensor, miss_rate: float) -> list[str]:
