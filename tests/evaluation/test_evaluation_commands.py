@@ -191,10 +191,9 @@ def test_cached_features_give_the_same_texts_and_are_computed_once(kind, trained
     as_json(f"{command} --output-dir plain")
     assert not Path("cache/features").exists()
     as_json(f"{command} --output-dir first --cache-features")
-    (file,) = Path("cache/features").glob("*/rows.float16")
-    written = file.stat().st_mtime_ns
+    written = {file: file.stat().st_mtime_ns for file in Path("cache/features").glob("*/*.arrow")}
     assert as_json(f"{command} --output-dir second --cache-features")["model"]["cache_features"]
-    assert file.stat().st_mtime_ns == written
+    assert written and {file: file.stat().st_mtime_ns for file in Path("cache/features").glob("*/*.arrow")} == written
 
     plain, cached = (Path(run, "predictions.jsonl").read_text().splitlines() for run in ("plain", "second"))
     for ours, theirs in zip(map(json.loads, cached), map(json.loads, plain), strict=True):

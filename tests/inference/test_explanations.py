@@ -1,12 +1,17 @@
+import base64
+import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from helpers import SIZES, draw, report, tiny_model, tiny_recipe, write_csv
+from labelled_data import draw_sided
 from PIL import Image
 
 import radscribe
+from radscribe.app.pages import Column, heat_uris, html_page, png_sheet
 from radscribe.cli import main
 from radscribe.inference.explanations import word_maps
 from radscribe.training.recipe import Recipe
@@ -112,3 +117,31 @@ def test_a_wrong_box_is_named(trained, tmp_path, capsys, box, message):
     (tmp_path / "boxes.csv").write_text(f"image,target,x,y,width,height\na.png,heart,{box}\n")
     assert main(["explain", str(trained["adcnet"]), "--boxes", str(tmp_path / "boxes.csv")]) == 1
     assert "boxes.csv, line 2" in (printed := capsys.readouterr().err) and message in printed
+
+
+def outlined(image):
+    """The left, top, right and bottom of what has the outline's colour, in shares of the image."""
+    rows, columns = (np.asarray(image.convert("RGB")) == (0x22, 0xD3, 0xEE)).all(2).nonzero()
+    edges = [columns.min(), rows.min(), columns.max(), rows.max()] if len(rows) else []
+    return [edge / (side - 1) for edge, side in zip(edges, image.size * 2, strict=False)]
+
+
+@pytest.mark.slow
+def test_a_flagged_findings_box_is_outlined_on_its_own_view(claims_home):
+    found = radscribe.explain(radscribe.load_pipeline(claims_home / "model"), [draw_sided(True, None, seed=1000)] * 2)
+    sentence = next(each for each in found.sentences if each.findings == ("Cardiomegaly",))
+    box = {"view": 1, "x": 0.375, "y": 0.25, "width": 0.25, "height": 0.5}
+    claims = {name: {"box": box} for name in found.findings}
+    wide = {"images": [Image.new("L", (400, 200))] * 2, "crops": [(100, 0, 300, 200)] * 2}
+    found = replace(found, **wide, details={"claims": claims})
+
+    def layers(*findings):
+        uris = heat_uris(found, sentence.map, findings)
+        return [outlined(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))) for uri in uris]
+
+    assert layers("Cardiomegaly") == [[], pytest.approx([0.25, 0.25, 0.75, 0.75], abs=0.01)]
+    assert layers("Pneumothorax") == [[], []] and found.boxes(["Cardiomegaly"], 1) == [(0.375, 0.25, 0.625, 0.75)]
+    column = Column("model", found, ["a", "b"], dict.fromkeys(found.findings, 0.5))
+    assert heat_uris(found, sentence.map, sentence.findings)[1] in html_page([[column]])
+    assert outlined(png_sheet([[column]]))
+    assert not outlined(png_sheet([[replace(column, explanation=replace(found, details={}))]]))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import CASES, draw, report, run_python, write_csv
 from huggingface_hub import HfApi
+from labelled_data import draw_sided
 from safetensors.torch import load_file, save_file
 from same_results import assert_same
 from transformers import GenerationConfig
@@ -108,6 +109,30 @@ def test_a_model_that_samples_stays_in_torch_and_leaves_no_folder(exported, monk
     with pytest.raises(ValueError, match=r"model: --backend onnx cannot run it: .* do_sample"):
         Engine("model", "onnx").pipeline()
     assert [folder for folder in exported.parent.iterdir() if folder.is_dir()] == [exported]
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_vocabulary_rewords_one_run_and_leaves_the_cache_alone(backend, command, exported, capsys):
+    draw_sided(True, None, seed=1000).save("heart.png")
+    sentences = {"present": "The heart is enlarged.", "possible": "Possible cardiomegaly."}
+    Path("own.yaml").write_text(json.dumps({"sentences": {"Cardiomegaly": sentences}}))
+    line = f"generate model heart.png --json --detail verified --device cpu --backend {backend}"
+    ((reworded,), used_onnx), ((plain,), _) = command(f"{line} --vocabulary own.yaml"), command(line)
+    assert "The heart is enlarged." in reworded["text"] and "The heart is enlarged." not in plain["text"]
+    assert used_onnx == (backend == "auto") and exported.exists()
+
+    command(f"{line} --vocabulary own.yaml --output out.jsonl")
+    command(f"{line} --vocabulary own.yaml --output out.jsonl --resume")
+    Path("other.yaml").write_text("sentences: {Cardiomegaly: {absent: No cardiomegaly.}}")
+    Path("false.yaml").write_text("sentences: {Cardiomegaly: {absent: Cardiomegaly.}}")
+    Path("narrow.yaml").write_text("{replace: true, findings: {Gout: {phrases: [gout]}}}")
+    for words, cause in (
+        ("--output out.jsonl --resume", "written with other options"),
+        ("--output out.jsonl --resume --vocabulary other.yaml", "written with other options"),
+        ("--vocabulary false.yaml", "false.yaml: sentences.Cardiomegaly.absent"),
+        ("--vocabulary narrow.yaml", "narrow.yaml: it lacks"),
+    ):
+        assert main(f"{line} {words}".split()) == 1 and cause in capsys.readouterr().err
 
 
 def is_cached(model="model"):

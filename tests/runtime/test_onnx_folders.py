@@ -14,7 +14,7 @@ from transformers import BertTokenizer, GenerationConfig
 import radscribe
 from radscribe.cli import main
 from radscribe.hub.onnx_export import describe_agreement
-from radscribe.processing import RadscribeImageProcessor, SwinBartProcessor
+from radscribe.processing import RadscribeImageProcessor, SwinBartProcessor, Vocabulary
 from radscribe.runtime.onnx.folder import OnnxProcessor
 from radscribe.runtime.onnx.writing import save_processor
 
@@ -64,6 +64,8 @@ def test_a_captioner_in_int8(facets_home, tmp_path, capsys):
     for options in ({}, {"known": {"modality": "mri", "region": "chest"}}, {"detail": "full", "num_beams": 2}):
         assert_same(exported(IMAGES, batch_size=3, **options), original(IMAGES, **options), 0.1)
     assert_same(exported(IMAGES, batch_size=4), exported(IMAGES), 1e-5)
+    with pytest.raises(ValueError, match="a captioner keeps its own vocabulary"):
+        radscribe.load_pipeline(tmp_path, vocabulary=Vocabulary())
     with pytest.raises(ValueError, match="one image at a time"):
         exported([IMAGES[:2]])
 

@@ -57,7 +57,7 @@ for (const button of document.querySelectorAll("button")) button.onclick = () =>
 };
 document.querySelectorAll("section").forEach(section => section.querySelector("button")?.click());
 """
-_SHOWN_SIDE, _HEAT_SIDE = 900, 64
+_SHOWN_SIDE, _HEAT_SIDE, _OUTLINED_SIDE = 900, 64, 320
 _TILE, _LINE, _GAP, _PER_ROW, _LETTER_WIDTH = 256, 18, 12, 4, 7.2
 
 
@@ -88,9 +88,13 @@ def data_uri(image: Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def heat_uris(regions: np.ndarray) -> list[str]:
-    """One layer per view, on a common scale."""
-    return [data_uri(heat_layer(view / (regions.max() or 1), (_HEAT_SIDE, _HEAT_SIDE))) for view in regions]
+def heat_uris(found: Explanation, regions: np.ndarray, findings: Sequence[str] = ()) -> list[str]:
+    """One layer per view, on a common scale, with the outlines of the boxes of `findings`."""
+    layers = []
+    for view, heat in enumerate(regions / (regions.max() or 1)):
+        boxes = found.boxes(findings, view, of_crop=True)
+        layers.append(data_uri(heat_layer(heat, (_OUTLINED_SIDE if boxes else _HEAT_SIDE,) * 2, boxes)))
+    return layers
 
 
 def html_page(studies: Sequence[Sequence[Column]]) -> str:
@@ -107,11 +111,12 @@ def html_page(studies: Sequence[Sequence[Column]]) -> str:
 def _section(column: Column) -> str:
     found = column.explanation
     lines = [
-        _button("map", sentence.map, "whole") + " ".join(_button(word.text, word.map) for word in sentence.words)
+        _button("map", heat_uris(found, sentence.map, sentence.findings), "whole")
+        + " ".join(_button(word.text, heat_uris(found, word.map)) for word in sentence.words)
         for sentence in found.sentences
     ]
     if found.regional_weights is not None:
-        lines.append(_button("regional weights", found.regional_weights, "whole"))
+        lines.append(_button("regional weights", heat_uris(found, found.regional_weights), "whole"))
     lines += map(escape, _not_ruled_out(found))
     notes = "".join(f'<p class="note" role="alert">{escape(text)}</p>' for text in remarks(found))
     return (
@@ -121,8 +126,8 @@ def _section(column: Column) -> str:
     )
 
 
-def _button(label: str, regions: np.ndarray, kind: str = "") -> str:
-    return f'<button class="{kind}" data-layers="{escape(json.dumps(heat_uris(regions)))}">{escape(label)}</button>'
+def _button(label: str, layers: list[str], kind: str = "") -> str:
+    return f'<button class="{kind}" data-layers="{escape(json.dumps(layers))}">{escape(label)}</button>'
 
 
 def _figures(column: Column) -> Iterator[str]:
@@ -149,7 +154,8 @@ def _bars(column: Column) -> Iterator[str]:
         if name == NO_FINDING:
             continue
         threshold = found.details.get("claims", {}).get(name, {}).get("threshold", column.thresholds[name])
-        title = _button(name, found.finding_maps[name]) if name in found.finding_maps else escape(name)
+        regions = found.finding_maps.get(name)
+        title = escape(name) if regions is None else _button(name, heat_uris(found, regions, [name]))
         kind = "flagged" if name in found.flagged else ""
         yield (
             f'<span>{title}</span><span class="bar"><i class="{kind}" style="width:{probability:.1%}"></i>'
@@ -169,14 +175,16 @@ def png_sheet(studies: Sequence[Sequence[Column]]) -> Image.Image:
 
 def _rows(column: Column, per_row: int) -> Iterator[Image.Image]:
     found = column.explanation
-    maps = [(sentence.text, sentence.map) for sentence in found.sentences]
-    maps += [(f"Finding: {name} ({found.findings[name]:.2f})", found.finding_maps[name]) for name in found.flagged]
+    maps = [(sentence.text, sentence.map, sentence.findings) for sentence in found.sentences]
+    for name in found.flagged:
+        maps.append((f"Finding: {name} ({found.findings[name]:.2f})", found.finding_maps[name], (name,)))
     if found.regional_weights is not None:
-        maps.append(("Regional weights", found.regional_weights))
+        maps.append(("Regional weights", found.regional_weights, ()))
     small = [image.resize((_TILE, round(_TILE * image.height / image.width) or 1)) for image in found.images]
     panels = []
-    for label, regions in maps:
-        tiles = _stack([overlay(image, found.heatmap(regions, view)) for view, image in enumerate(small)], True, gap=2)
+    for label, regions, findings in maps:
+        views = [overlay(image, found.heatmap(regions, n), found.boxes(findings, n)) for n, image in enumerate(small)]
+        tiles = _stack(views, True, gap=2)
         panels.append(_stack([tiles, _text([label], tiles.width)], gap=2))
     count = max(per_row // len(small), 1)
     yield _text([column.title, *remarks(found), *_not_ruled_out(found)], count * len(small) * _TILE)

@@ -93,7 +93,7 @@ class Drafter:
             "offered": _text_of(self._write(views, review, carried | review.overruled) if carried else steered),
             "evidence": vars(self._evidence(steered)),
             "not_ruled_out": steered.get("not_ruled_out", []),
-            "maps": {name: heat_uris(regions) for name, regions in found.finding_maps.items() if regions.any()},
+            "maps": {name: heat_uris(found, own, [name]) for name, own in found.finding_maps.items() if own.any()},
             "caption_maps": list(_caption_maps(found)),
             "crops": [
                 [edge / side for edge, side in zip(crop, image.size * 2, strict=True)]
@@ -198,7 +198,7 @@ def _caption_maps(found: Explanation) -> Iterator[dict[str, Any]]:
     caveat = "What made the model name this kind of image." if found.details.get("verified") else _ATTENTION
     for sentence in found.sentences:
         if sentence.map.any():
-            yield {"text": sentence.text, "layers": heat_uris(sentence.map), "caveat": caveat}
+            yield {"text": sentence.text, "layers": heat_uris(found, sentence.map), "caveat": caveat}
     if found.regional_weights is not None:
-        layers = heat_uris(found.regional_weights)
+        layers = heat_uris(found, found.regional_weights)
         yield {"text": "Regional weights", "layers": layers, "caveat": _ATTENTION, "is_extra": True}

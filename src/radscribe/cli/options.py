@@ -114,4 +114,5 @@ BACKEND = option(
     default="auto",
     help="default: on a CPU, an ONNX copy of the model in the cache, which a long job makes",
 )
+OWN_WORDING = option("vocabulary", type=Path, metavar="FILE", help="in place of the model's, as for your own sentences")
 BATCH_SIZE = option("batch_size", type=positive, default=8, metavar="N", help="studies per batch (default: 8)")

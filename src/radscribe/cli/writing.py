@@ -17,6 +17,7 @@ from .options import (
     DTYPE,
     MODEL,
     NOTICE,
+    OWN_WORDING,
     UsageError,
     argument,
     command,
@@ -97,6 +98,7 @@ def demo(arguments: argparse.Namespace) -> int:
     flag("return_confidence", "with --json, add each sentence's confidence"),
     *_STUDY_FACTS,
     *CLAIM_CHOICES,
+    OWN_WORDING,
     BATCH_SIZE,
     BACKEND,
     DEVICE,
@@ -187,7 +189,9 @@ def _submit(arguments: argparse.Namespace, task: Path, output: Path, images: Pat
 def engine_of(arguments: argparse.Namespace) -> "Engine":
     from radscribe.inference.engines import Engine
 
-    return Engine(arguments.model, arguments.backend, arguments.device, arguments.dtype)
+    return Engine(
+        arguments.model, arguments.backend, arguments.device, arguments.dtype, vocabulary=arguments.vocabulary
+    )
 
 
 def pipeline_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -209,6 +213,7 @@ def pipeline_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     flag("json", "print one JSON object per study"),
     *_STUDY_FACTS,
     _OPERATING_POINT,
+    OWN_WORDING,
     BATCH_SIZE,
     BACKEND,
     DEVICE,

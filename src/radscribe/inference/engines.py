@@ -40,6 +40,7 @@ class Engine:
     device: str | None = None
     dtype: str = "auto"
     cache_dir: Path | None = None
+    vocabulary: Path | None = None
     uses_onnx: bool = field(default=False, init=False)
     _opened: StudyPipeline | None = field(default=None, init=False)
 
@@ -53,9 +54,10 @@ class Engine:
         if is_onnx_folder(self.model):
             if self.backend == "torch":
                 raise ValueError(f"{self.model}: an ONNX folder cannot run in torch; use the original model")
-            self._opened, self.uses_onnx = load_pipeline(self.model, device=self.device, dtype=self.dtype), True
+            self._opened = load_pipeline(self.model, device=self.device, dtype=self.dtype, vocabulary=self.vocabulary)
+            self.uses_onnx = True
         elif folder := self._folder(images):
-            self._opened, self.uses_onnx = load_pipeline(folder), True
+            self._opened, self.uses_onnx = load_pipeline(folder, vocabulary=self.vocabulary), True
         elif self._opened is None:
             self._opened = self._in_torch()
         return self._opened
@@ -84,14 +86,13 @@ class Engine:
         return work(self.pipeline(), studies, size, **keywords)
 
     def _in_torch(self) -> "RadiologyReportPipeline":
-        from .loading import load_torch_pipeline
         from .precision import choose_device, choose_dtype
 
         device = choose_device(self.device or ("cpu" if self.backend == "onnx" else None))
         # Where ONNX can take over, torch computes as that does, so that a result never depends on the cache.
         is_float32 = self.dtype == "auto" and device.type == "cpu" and _has_the_extra()
         dtype = choose_dtype("float32" if is_float32 else self.dtype, device)
-        return load_torch_pipeline(self.model, device=device, dtype=dtype)
+        return load_pipeline(self.model, device=device, dtype=dtype, vocabulary=self.vocabulary)
 
     def _folder(self, images: int) -> Path | None:
         """The cached folder, if this job is to run from one."""

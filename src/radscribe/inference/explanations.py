@@ -1,13 +1,13 @@
 """Why a model wrote its text: where it looked for each word, sentence and finding. A map is a hint and not proof."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -16,7 +16,9 @@ from radscribe.processing.results import NOTICE
 from radscribe.processing.studies import ViewFacts
 from radscribe.processing.text import AlignedText
 
-Box = tuple[float, float, float, float]
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+_OUTLINE = "#22d3ee"  # a colour that no map has
 
 
 @torch.no_grad()
@@ -31,17 +33,21 @@ def word_maps(model: PreTrainedModel, encoding: Any, sequences: Tensor) -> Tenso
     return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-20)).unflatten(-1, (-1, grid, grid))
 
 
-def heat_layer(heat: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    """`heat`, from 0 to 1, as colours that are clear where it is 0."""
+def heat_layer(heat: np.ndarray, size: tuple[int, int], boxes: Iterable[Box] = ()) -> Image.Image:
+    """`heat`, from 0 to 1, as colours that are clear where it is 0. `boxes` are in shares of the layer."""
     levels = Image.fromarray((255 * heat.clip(0, 1)).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
     colours = ImageOps.colorize(levels, "#7a0177", "#ffe135", "#f4511e")
     colours.putalpha(levels.point(lambda level: int(0.6 * level)))
+    for box in boxes:
+        edges = [round(min(max(edge, 0), 1) * (side - 1)) for edge, side in zip(box, size * 2, strict=True)]
+        ImageDraw.Draw(colours).rectangle(edges, outline=_OUTLINE)
     return colours
 
 
-def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
+def overlay(image: Image.Image, heat: np.ndarray, boxes: Iterable[Box] = ()) -> Image.Image:
     """The image in grey under `heat`, which is stretched over all of it."""
-    return Image.alpha_composite(image.convert("L").convert("RGBA"), heat_layer(heat, image.size)).convert("RGB")
+    layer = heat_layer(heat, image.size, boxes)
+    return Image.alpha_composite(image.convert("L").convert("RGBA"), layer).convert("RGB")
 
 
 @dataclass(frozen=True)
@@ -52,12 +58,14 @@ class Span:
         confidence: The geometric mean of its tokens' probabilities. It says how usual the wording is, not how true.
         map: (views, grid, grid), over the part of each view that the model saw. It is 0 throughout if nothing in
             the image stands behind the words, as for a denial by a model that writes from claims.
+        findings: The flagged findings that a sentence states.
     """
 
     text: str
     confidence: float
     map: np.ndarray
     words: tuple["Span", ...] = ()
+    findings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,18 @@ class Explanation:
         size = max(right - left, 1), max(bottom - top, 1)
         heat[top : top + size[1], left : left + size[0]] = grid.resize(size, Image.Resampling.BICUBIC)
         return heat.clip(0) / max(heat.max(), 1)
+
+    def boxes(self, findings: Iterable[str], view: int = 0, of_crop: bool = False) -> list[Box]:
+        """Those that the flagged ones among `findings` have on a view, in shares of the image, or of its crop."""
+        claims, (width, height) = self.details.get("claims", {}), self.images[view].size
+        left, top, right, bottom = self.crops[view] if of_crop else (0, 0, width, height)
+        boxes = []
+        for box in (claims.get(name, {}).get("box") for name in findings if name in self.flagged):
+            if box and box["view"] == view:
+                x, y = (box["x"] * width - left) / (right - left), (box["y"] * height - top) / (bottom - top)
+                across, down = box["width"] * width / (right - left), box["height"] * height / (bottom - top)
+                boxes.append((x, y, x + across, y + down))
+        return boxes
 
     def map_of(self, name: str) -> np.ndarray | None:
         """A finding's map, or else that of the words of `name` where the text has them."""
@@ -143,6 +163,7 @@ def explain(
             stated = pipeline.processor.read_report(sentence["text"]).stated
             causes = list(finding_maps) if result.get("verified") else [name for name in steering if name in stated]
             span = _sentence(text, attention, sentence["start"], sentence["end"])
+            span = replace(span, findings=tuple(name for name in flagged if name in stated))
             sentences.append(_with_cause(span, [finding_maps[name] for name in causes]))
 
     weights = None

@@ -54,6 +54,8 @@ class Job:
     def settings(self) -> str:
         """A digest of the model's files, and one of the options that change a result. A default may be spelled out."""
         defaults = {"operating_point": "balanced", "detail": self.pipeline.detail_of(self.options)}
+        if self.engine.vocabulary:
+            defaults["vocabulary"] = self.pipeline.processor.get_vocabulary().name
         options = json.dumps(defaults | self.options.keywords() | {"id_from": self.id_from}, sort_keys=True)
         return f"{model_digest(self.model)[:16]}-{hashlib.sha256(options.encode()).hexdigest()[:16]}"
 

@@ -25,8 +25,11 @@ from radscribe.folders import (
     SETTINGS_FILES,
     user_path,
 )
+from radscribe.processing.checker import check_own_sentences
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
 from radscribe.starters import STARTERS, TOWER_FILE
+
+VocabularySource = str | os.PathLike[str] | Vocabulary
 
 _NOT_OF_THE_MODEL = ("auto_map", "custom_pipelines", "transformers_version", "freeze_tower")  # `upgrade` rewrites these
 _MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model")  # settings, weights and a tokenizer's tables
@@ -60,14 +63,40 @@ def locate(model: str | os.PathLike[str]) -> str:
     return model
 
 
-def load_pipeline(model: str | os.PathLike[str], *, device: Any = None, dtype: Any = None) -> Any:
+def load_pipeline(
+    model: str | os.PathLike[str], *, device: Any = None, dtype: Any = None, vocabulary: VocabularySource | None = None
+) -> Any:
     """The `radiology-report` pipeline for a starter (`chest-small`, `caption-small`), a folder or a Hub id.
 
     It runs the installed code through `optimize`, never code from the folder. Without a `device` it takes a GPU if
     there is one. Without a `dtype` it computes in the one that the model was saved in, and a starter in float32.
 
     An ONNX folder gives a pipeline with the same call, which runs on the CPU without torch or transformers.
+
+    A `vocabulary`, or its file, takes the place of a report model's own. Its `sentences` reword the verified text.
     """
+    return with_vocabulary(_open(model, device, dtype), vocabulary)
+
+
+def with_vocabulary(pipeline: Any, source: VocabularySource | None) -> Any:
+    """The pipeline, changed in place. The vocabulary must read all that the model can write."""
+    if source is None:
+        return pipeline
+    name = "the vocabulary" if isinstance(source, Vocabulary) else source
+    vocabulary = source if isinstance(source, Vocabulary) else load_vocabulary(source)
+    check_own_sentences(vocabulary)
+    own = pipeline.processor.get_vocabulary()
+    if not pipeline.model.config.capabilities.findings:
+        raise ValueError(f"{name}: a captioner keeps its own vocabulary; another is for a model that writes reports")
+    if vocabulary.language != own.language:
+        raise ValueError(f"{name}: its language is {vocabulary.language}, and the model writes {own.language}")
+    if lacking := [finding for finding in own.terms if finding not in vocabulary.terms]:
+        raise ValueError(f"{name}: it lacks {lacking[0]}, which the model's own vocabulary has")
+    pipeline.processor.vocabulary = vocabulary.definition
+    return pipeline
+
+
+def _open(model: str | os.PathLike[str], device: Any, dtype: Any) -> Any:
     if not is_onnx_folder(model):
         from .loading import load_torch_pipeline
 
@@ -166,7 +195,9 @@ def load_vocabulary(source: str | os.PathLike[str]) -> Vocabulary:
         is_json = path.suffix.lower() == ".json"
         parse = partial(json.loads, object_pairs_hook=_as_mapping) if is_json else partial(yaml.load, Loader=_Loader)
         definition = parse_nested(parse, text, "it is")
-        return vocabulary_of(Vocabulary(definition or {}).definition)
+        vocabulary = vocabulary_of(Vocabulary(definition or {}).definition)
+        check_own_sentences(vocabulary)
+        return vocabulary
     except yaml.YAMLError as error:
         hint = '; put quote marks around a phrase that starts with *, as in "*erguss"' if "alias" in str(error) else ""
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
