@@ -10,7 +10,7 @@ from transformers import EosTokenCriteria, MaxLengthCriteria
 
 from radscribe import optimize
 from radscribe.runtime import fast_generate
-from radscribe.runtime.search import _largest
+from radscribe.runtime.search import SearchSettings, TokenBans, _largest, candidates_from, search
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def tuned():
 
 @pytest.fixture
 def searches(tuned, monkeypatch):
-    calls, search = [], fast_generate.search
+    calls = []
     monkeypatch.setattr(fast_generate, "search", lambda *args: (calls.append(1), search(*args))[1])
     return calls
 
@@ -62,6 +62,20 @@ def test_it_finds_the_stock_loops_texts(kind, searches):
         lengths.add(ours.shape[1])
     covered = sum(drawn_options(seed)["num_return_sequences"] == 1 for seed in range(80))
     assert len(searches) == covered and len(lengths) > 8
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_dropping_the_finished_studies_changes_no_text(beams):
+    lively, prompts = lively_scores(0), np.arange(3, 11).repeat(beams)[:, None]
+    settings, rows = SearchSettings(18, [2], 0, beams), []
+
+    def logits(tokens):
+        rows.append(len(tokens))
+        return lively(torch.from_numpy(tokens), 0).numpy()
+
+    candidates = candidates_from(logits, TokenBans(24))
+    whole, dropped = (search(candidates, lambda _: None, prompts, settings, keep) for keep in (None, lambda _: None))
+    assert np.array_equal(dropped, whole) and rows[-1] < rows[0]
 
 
 def test_it_keeps_to_the_only_text_that_is_allowed(tuned, searches):

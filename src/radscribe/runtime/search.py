@@ -83,14 +83,21 @@ class _Finished:
 
 
 def search(
-    candidates: Candidates, reorder: Callable[[np.ndarray], None], tokens: np.ndarray, settings: SearchSettings
+    candidates: Candidates,
+    reorder: Callable[[np.ndarray], None],
+    tokens: np.ndarray,
+    settings: SearchSettings,
+    keep: Callable[[np.ndarray], None] | None = None,
 ) -> np.ndarray:
     """Each study's best text, padded. `tokens` has each study's prompt once per beam.
 
     Greedy search is the search with one beam, which ends with its first finished text.
+
+    Args:
+        keep: Makes the decoder go on with the studies of this mask alone. With it, a finished one costs no more.
     """
     beams, ends = settings.num_beams, settings.ends
-    studies = [_Finished(settings, prompt) for prompt in tokens[::beams].tolist()]
+    everyone = studies = [_Finished(settings, prompt) for prompt in tokens[::beams].tolist()]
     totals = np.array(([0.0] + [_NEVER] * (beams - 1)) * len(studies), np.float32)
     wanted = (1 + len(ends)) * beams if beams > 1 else 1  # so that `beams` go on, even if every beam would rather end
     for length in range(tokens.shape[1] + 1, settings.max_length + 1):
@@ -117,8 +124,12 @@ def search(
         new_totals, rows, new = map(np.array, zip(*running, strict=True))
         totals, tokens = new_totals.astype(np.float32), np.column_stack([tokens[rows], new])
         reorder(rows)
+        if keep and not (is_open := np.array([not study.is_final for study in studies])).all():
+            keep(is_open)
+            studies = [study for study in studies if not study.is_final]
+            totals, tokens = totals[is_open.repeat(beams)], tokens[is_open.repeat(beams)]
 
-    return padded([study.texts[0][1] for study in studies], settings)
+    return padded([study.texts[0][1] for study in everyone], settings)
 
 
 def padded(texts: list[list[int]], settings: SearchSettings) -> np.ndarray:
@@ -216,3 +227,8 @@ class Decoding(Generic[Logits]):
 
     def reorder(self, rows: np.ndarray) -> None:
         self._ancestry = self._ancestry[rows]
+
+    def keep(self, groups: np.ndarray) -> None:
+        """Go on with the groups of this mask alone. A subclass drops the others from its tables."""
+        rows, self.groups = groups.repeat(self.beams), int(groups.sum())
+        self._ancestry, self._newest = self._ancestry[rows], self._newest[rows]

@@ -41,7 +41,20 @@ def tower_graph(tower: nn.Module, size: Sequence[int]) -> onnx.ModelProto:
     """For images of this height and width."""
     with torch.inference_mode(False):
         inputs: dict[str, Example] = {"pixel_values": (torch.zeros(2, 3, *size), [0])}
-        return _export(tower, lambda given: {"region_features": tower(given["pixel_values"])}, inputs)
+        graph = _export(tower, lambda given: {"region_features": tower(given["pixel_values"])}, inputs)
+    _drop_nan_guards(graph.graph)
+    return graph
+
+
+def _drop_nan_guards(tower: onnx.GraphProto) -> None:
+    """The exporter guards attention against a token that may see no other, and a tower has no such token."""
+    makers = {name: node for node in tower.node for name in node.output}
+    for node in list(tower.node):
+        if node.op_type == "Where" and (test := makers.get(node.input[0])) and test.op_type == "IsNaN":
+            weights = makers.get(node.input[2])
+            if weights and weights.op_type == "Softmax" and test.input[0] == node.input[2]:
+                node.CopyFrom(onnx.helper.make_node("Identity", weights.output, node.output, node.name))
+                tower.node.remove(test)
 
 
 def heads_graph(model: RadscribeModel, size: Sequence[int]) -> onnx.ModelProto:

@@ -102,7 +102,7 @@ class OnnxDecoder:
         def texts(decoder: OnnxDecoder, start: int, end: int) -> np.ndarray:
             decoding = OnnxDecoding(decoder, memory[start:end], None if mask is None else mask[start:end], beams)
             candidates = candidates_from(decoding.next_logits, bans)
-            return search(candidates, decoding.reorder, prompts[start * beams : end * beams], settings)
+            return search(candidates, decoding.reorder, prompts[start * beams : end * beams], settings, decoding.keep)
 
         if half * beams < _LEAST_ROWS_IN_A_HALF or self.step.threads == 1:
             return texts(self, 0, len(memory))
@@ -140,6 +140,13 @@ class OnnxDecoding(Decoding[np.ndarray]):
         for name, table in self.tables.items():
             table[:, :, start : self.entries] = outputs[f"new_{name}"]
         return outputs["logits"]
+
+    def keep(self, groups: np.ndarray) -> None:
+        super().keep(groups)
+        self.image, self.tables = (
+            {name: each[groups] for name, each in own.items()} for own in (self.image, self.tables)
+        )
+        self.image_mask = self.image_mask[groups]
 
     def _make_room(self) -> None:
         """The free entries are copies of the first, which are masked until they are written."""
