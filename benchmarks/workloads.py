@@ -5,6 +5,8 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import timm
@@ -24,6 +26,7 @@ from radscribe.modeling import (
     SwinBartForConditionalGeneration,
 )
 from radscribe.processing import RadscribeImageProcessor
+from radscribe.runtime.onnx.cache import OnnxCache
 from radscribe.training.recipe import TrainingSection
 from radscribe.training.stepping import batch_norms, build_optimizer, freeze_batch_norm
 
@@ -97,10 +100,26 @@ def plain(is_reporter: bool) -> nn.Module:
 
 
 @cache
+def exported(is_reporter: bool) -> TemporaryDirectory[str]:
+    """A cache with the model's graphs, so that float32 and int8 share one export."""
+    from radscribe.runtime.onnx.graphs import decoder_graphs, tower_graph  # a GPU's run needs no `onnx` extra
+
+    model, cache_dir = plain(is_reporter), TemporaryDirectory()
+
+    def write(folder: Path) -> None:
+        for name, graph in (decoder_graphs(model) | {"tower": tower_graph(model.encoder.tower, (224, 224))}).items():
+            (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
+
+    OnnxCache(Path(cache_dir.name)).add("random", model, write)
+    return cache_dir
+
+
+@cache
 def ours(is_reporter: bool, way: str, device: torch.device) -> nn.Module:
     model = copy.deepcopy(plain(is_reporter))
-    if way == "int8":
-        return optimize(model, "onnx", quantize="int8", calibration=pictures(16))
+    if way in ("onnx", "int8"):
+        rounding = {"quantize": "int8", "calibration": pictures(16)} if way == "int8" else {}
+        return optimize(model, "onnx", cache_dir=Path(exported(is_reporter).name), **rounding)
     dtype = choose_dtype("auto", device) if way == "auto" else torch.float32
     return optimize(model.to(device, dtype), way)
 

@@ -1,52 +1,49 @@
 """In a launcher's two processes, the commands divide the studies, and give what one process gives."""
 
+import io
 import json
 import os
-import subprocess
-import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
-from helpers import CASES, draw, report, write_csv
-from workbench import free_port
-
-from radscribe.cli import main
-
-# Runs each command in a group of its own, and notes the size of each batch that this process computes.
-SCRIPT = """
-import json, os, sys
 from accelerate import PartialState
+from forked import PROCESSES, free_port
+from helpers import CASES, draw, report, write_csv
+
 from radscribe.cli import main
 from radscribe.processing.results import StudyPipeline
 
-preprocess, outcomes = StudyPipeline.preprocess, []
 
-def noting(self, studies):
-    sizes.append(len(studies))
-    if "--no-safety" in line and os.environ["RANK"] == "1":
-        raise OSError("out of luck")
-    return preprocess(self, studies)
+def run_as(rank, commands):
+    """Each command has a group of its own. It notes the status, and the size of each batch that it computes."""
+    os.environ.update(WORLD_SIZE="2", RANK=rank, LOCAL_RANK=rank, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    preprocess, outcomes = StudyPipeline.preprocess, []
 
-StudyPipeline.preprocess = noting
-for port, line in json.loads(sys.argv[1]):
-    os.environ["MASTER_PORT"], sizes = str(port), []
-    outcomes.append([main(line.split()), sizes])
-    PartialState._reset_state()
-print(json.dumps(outcomes))
-"""
+    def noting(pipeline, studies):
+        sizes.append(len(studies))
+        if "--no-safety" in line and rank == "1":
+            raise OSError("out of luck")
+        return preprocess(pipeline, studies)
+
+    StudyPipeline.preprocess = noting
+    with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()) as messages:
+        for port, line in commands:
+            os.environ["MASTER_PORT"], sizes = str(port), []
+            outcomes.append([main(line.split()), sizes])
+            PartialState._reset_state()
+    Path(f"{rank}.json").write_text(json.dumps([outcomes, printed.getvalue().splitlines(), messages.getvalue()]))
 
 
 def in_two_processes(lines):
-    """Each process's lines of output, and its messages."""
-    command = [sys.executable, "-c", SCRIPT, json.dumps([(free_port(), line) for line in lines])]
-    group = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    both = [subprocess.Popen(command, env=group | {"RANK": n, "LOCAL_RANK": n}, **pipes) for n in "01"]
-    try:
-        return [(out.splitlines(), err) for out, err in (process.communicate(timeout=240) for process in both)]
-    finally:
-        for process in both:
-            process.kill()
+    commands = [(free_port(), line) for line in lines]
+    both = [PROCESSES.Process(target=run_as, args=(rank, commands)) for rank in "01"]
+    for process in both:
+        process.start()
+    for process in both:
+        process.join(240)
+        process.kill()
+    return [json.loads(Path(f"{rank}.json").read_text()) for rank in "01"]
 
 
 @pytest.mark.slow
@@ -66,10 +63,10 @@ def test_two_processes_give_the_results_of_one(trained, tmp_path, monkeypatch, c
     scores = capsys.readouterr().out.splitlines()
 
     lines = [generate, generate, f"{generate} --resume", evaluate, f"generate {shared} 0.png 1.png 2.png --no-safety"]
-    (first, messages), (second, _) = in_two_processes([line.format("two") for line in lines])
-    assert json.loads(first[-1]) == [[1, [2, 2]], [1, []], [1, []], [0, [2, 2]], [1, [2]]], messages
-    assert json.loads(second[-1]) == [[0, [1, 2]], [0, []], [0, []], [0, [2, 1]], [0, [1]]] and len(second) == 1
+    (first, printed, messages), (second, silence, _) = in_two_processes([line.format("two") for line in lines])
+    assert first == [[1, [2, 2]], [1, []], [1, []], [0, [2, 2]], [1, [2]]], messages
+    assert second == [[0, [1, 2]], [0, []], [0, []], [0, [2, 1]], [0, [1]]] and not silence
     assert "two.jsonl: already there" in messages and "error: process 1: out of luck" in messages
     assert sorted(Path("two.jsonl").read_text().splitlines()) == sorted(Path("one.jsonl").read_text().splitlines())
-    assert first[:1] == scores
+    assert printed[:1] == scores
     assert Path("two/predictions.jsonl").read_text() == Path("one/predictions.jsonl").read_text()

@@ -6,10 +6,12 @@ import pickle
 from unittest.mock import Mock
 
 import pytest
+import timm
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from helpers import random_inputs, run_python, tiny_model
+from forked import PROCESSES
+from helpers import random_inputs, tiny_model
 from torch.testing import assert_close
 from transformers import (
     AutoModel,
@@ -26,6 +28,7 @@ from radscribe import optimize
 from radscribe.runtime import decoder_step
 from radscribe.runtime.decoder_step import FastDecoding
 from radscribe.runtime.fast_generate import split_bans, write_bans
+from radscribe.runtime.fast_tower import folded_features
 
 NEEDS_CUDA = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
@@ -235,18 +238,20 @@ def test_the_folded_tower_gives_the_plain_ones_features_and_gradients(architectu
         assert_close(folded, plain, rtol=1e-3, atol=1e-3 * float(plain.abs().max()))
 
 
+def train_a_narrow_tower():
+    torch.set_num_threads(2)
+    network = timm.create_model("resnet18", layers=[1, 1, 1, 1], channels=[8, 8, 16, 16]).eval()
+    for _ in range(30):
+        folded_features(network, torch.randn(3, 3, 64, 64)).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in network.layer2.parameters())
+
+
 @pytest.mark.slow
 def test_a_narrow_tower_trains_on_several_threads():
-    script = """
-import timm, torch
-from radscribe.runtime.fast_tower import folded_features
-torch.set_num_threads(2)
-network = timm.create_model("resnet18", layers=[1, 1, 1, 1], channels=[8, 8, 16, 16]).eval()
-for _ in range(30):
-    folded_features(network, torch.randn(3, 3, 64, 64)).sum().backward()
-assert all(weight.grad.isfinite().all() for weight in network.layer2.parameters())
-"""
-    run_python("-c", script)  # in a process of its own, since the failure is a crash
+    process = PROCESSES.Process(target=train_a_narrow_tower)  # of its own, since the failure is a crash
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def test_a_model_that_has_generated_still_trains_copies_and_saves(tmp_path):

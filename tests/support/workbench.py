@@ -1,22 +1,16 @@
 """The app in a process of its own, and a reviewer's hands on its page."""
 
-import multiprocessing
 import os
 import socket
 import time
 from pathlib import Path
 
+from forked import PROCESSES, free_port
 from helpers import encoded
 from labelled_data import SIDED_CASES, draw_sided
 from playwright.sync_api import expect
 
 from radscribe.cli import main
-
-# Each server is forked from one process that has done the slow imports.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["radscribe.app.workbench", "radscribe.registration", "transformers.models.dinov2.modeling_dinov2", "gradio"]
-)
 
 NORMAL, LARGE_HEART, LEFT = (encoded(draw_sided(*case, seed=999)) for case in SIDED_CASES[:3])
 LATERAL = encoded(draw_sided(False, None, 9, lateral=True))
@@ -27,12 +21,6 @@ def write_scans(folder, count):
     folder.mkdir()
     for number in range(count):
         draw_sided(*SIDED_CASES[number % 6], seed=700 + number).save(folder / f"{number:02}.png")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def wait_for(port, is_alive):
