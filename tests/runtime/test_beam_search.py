@@ -67,7 +67,7 @@ def test_it_finds_the_stock_loops_texts(kind, searches):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_dropping_the_finished_studies_changes_no_text(beams):
     lively, prompts = lively_scores(0), np.arange(3, 11).repeat(beams)[:, None]
-    settings, rows = SearchSettings(18, [2], 0, beams), []
+    settings, rows = SearchSettings(18, [2], 0, beams, early_stopping=True), []
 
     def logits(tokens):
         rows.append(len(tokens))

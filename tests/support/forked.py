@@ -1,7 +1,10 @@
 """Processes that a test starts, without the seconds that a new Python takes to import torch."""
 
 import multiprocessing
+import os
 import socket
+
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or two threads would spin while another test holds a core
 
 # Each is forked from one process that has done the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
