@@ -143,7 +143,7 @@ def main(names: list[str], share: float, json_file: Path | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="batches or start (default: both)")
-    parser.add_argument("--share", type=float, default=0.05, help="the tree's size, as a share of the real one")
+    parser.add_argument("--share", type=float, default=0.02, help="the tree's size, as a share of the real one")
     parser.add_argument("--json", type=Path, dest="json_file", metavar="FILE", help="write the table here")
     parser.add_argument("--start", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()

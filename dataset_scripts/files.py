@@ -91,8 +91,12 @@ def file_stamp(name: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def tree_stamp(roots: Iterable[Path], ignored: Iterable[Path] = ()) -> str:
-    """It changes when any file of the `roots` or below them is added, removed or edited. No file is opened."""
+def tree_stamp(roots: Iterable[Path], ignored: Iterable[Path] = (), unread: tuple[str, ...] = ()) -> str:
+    """It changes when any file of the `roots` or below them is added, removed or edited. No file is opened.
+
+    Args:
+        unread: The endings of files that count by their names alone.
+    """
     digest, waiting = hashlib.sha256(), [os.path.realpath(root) for root in roots]
     digest.update(repr([(root, os.path.isfile(root) and _status(os.stat(root))) for root in waiting]).encode())  # noqa: PTH113, PTH116
     passed = {*waiting, *map(os.path.realpath, ignored)}
@@ -100,7 +104,7 @@ def tree_stamp(roots: Iterable[Path], ignored: Iterable[Path] = ()) -> str:
         listing: list[object] = [folder := waiting.pop()]
         for entry in _entries(folder):
             if not entry.is_dir():
-                listing += entry.name, entry.is_file() and _status(entry.stat())
+                listing += entry.name, entry.is_file() and (entry.name.endswith(unread) or _status(entry.stat()))
             elif entry.is_symlink():  # it may lead in a circle
                 listing += entry.name, (target := os.path.realpath(entry))
                 if target not in passed:

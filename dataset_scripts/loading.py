@@ -83,7 +83,7 @@ def collection_stamp(name: str, data_dir: DataSource, options: DataOptions, igno
         return None
     folder = locate(data_dir)
     named = [beside(folder, path) for path in (options.reports, options.labels) if path]
-    return tree_stamp([folder, *named], ignored)
+    return tree_stamp([folder, *named], ignored, unread=() if options.check_images else (".jpg", ".png"))
 
 
 def load_studies(name: str, data_dir: DataSource, options: DataOptions, splits: Sequence[str]) -> list[list[Study]]:

@@ -1,6 +1,6 @@
 """Run as a script: one unbroken run, and one that is stopped once and killed six times.
 
-Forking saves importing torch for each.
+Forking saves each the imports, and compiling the reader's rules.
 """
 
 import itertools
@@ -13,12 +13,17 @@ import time
 from functools import partial
 from pathlib import Path
 
+from helpers import DINO, report, tiny_model
+
 from radscribe.cli import main
+from radscribe.processing import read_report
 from radscribe.training import checkpoints, monitoring, stepping
 
 *arguments, folder = sys.argv[1:]
 take, save, calls = stepping.Stepper.take, checkpoints.save_file, itertools.count()
 monitoring.plot_curves = lambda curves, file: None
+read_report(report(True, True))
+tiny_model("adcnet", vision_config=DINO)
 
 
 def die():

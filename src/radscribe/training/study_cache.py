@@ -4,6 +4,7 @@ They are kept as compressed JSON lines, without the identifiers that training re
 """
 
 import dataclasses
+import gc
 import gzip
 import hashlib
 import json
@@ -146,7 +147,11 @@ def _study(line: str | bytes) -> Study:
 
 def _parse(lines: list[bytes]) -> RunStudies:
     first, *rest = lines
-    header, studies = json.loads(first), list(map(_study, rest))
+    with ExitStack() as after:
+        if gc.isenabled():  # it would search the growing list for garbage, which takes as long as making it
+            gc.disable()
+            after.callback(gc.enable)
+        header, studies = json.loads(first), list(map(_study, rest))
     for name, level, message in header["messages"]:
         logging.getLogger(name).log(level, "%s", message)
     return RunStudies(Splits(studies[: header["training"]], studies[header["training"] :]), **header["facts"])
