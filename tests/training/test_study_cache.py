@@ -25,6 +25,7 @@ STUDY = "jpg/files/p10/p10000001/s50000100"
 def start(tmp_path, monkeypatch, caplog):
     """Gives whether a start took its studies from the cache. They and its warnings must be those of a fresh reading."""
     monkeypatch.setenv("RADSCRIBE_CACHE", str(tmp_path / "default"))
+    caplog.set_level("INFO", "radscribe")
     readings = []
     monkeypatch.setattr(study_cache, "run_studies", lambda *given: readings.append(1) or run_studies(*given))
 
@@ -33,7 +34,8 @@ def start(tmp_path, monkeypatch, caplog):
         readings.clear()
         caplog.clear()
         studies = study_cache.cached_studies(plan, data_dir, tmp_path / "cache", tmp_path / "jpg/run", is_resumed)
-        messages = [message for message in caplog.messages if "at every start" not in message]
+        of_reading = ("at every start", "unpacking") if readings else ()
+        messages = [message for message in caplog.messages if not any(words in message for words in of_reading)]
         caplog.clear()
         assert studies == run_studies(plan, data_dir, read_splits(plan.recipe.data, data_dir), is_resumed)
         assert messages == caplog.messages

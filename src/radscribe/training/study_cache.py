@@ -99,7 +99,8 @@ def _noting_messages() -> Iterator[list[tuple[str, int, str]]]:
         yield messages
     finally:
         logging.getLogger("radscribe").removeHandler(handler)
-    messages += [(record.name, record.levelno, record.getMessage()) for record in handler.buffer]
+    of_data = (record for record in handler.buffer if record.module != "files")  # unpacking is not done again
+    messages += [(record.name, record.levelno, record.getMessage()) for record in of_data]
 
 
 def _current_lines(file: Path, key: str, is_resumed: bool) -> list[bytes] | None:
