@@ -35,7 +35,8 @@ def export_onnx(source: str, folder: Path, images: Sequence[Path] = (), int8: bo
     studies = _sample_studies(images, original)
     pixels = [view.numpy() for study in studies for view in original.read_study(study).pixels]
     calibration = np.stack(check_calibration(pixels)) if int8 else None
-    tags = model.familiarity and without_free_text(model.familiarity.tags, model.config.capabilities.meant_for)
+    meant_for = model.config.capabilities.meant_for
+    tags = without_free_text(model.familiarity.tags, meant_for) if model.familiarity else None
 
     with locked(folder), staged(folder) as scratch:
         require_unused(folder)

@@ -145,7 +145,7 @@ class FastGenerate:
     def _check(self, tolerance: float) -> None:
         """Both ways must give the same scores at every step, and make the same of scripted ones."""
         model, config = copy.copy(self.model), self.model.config  # the same weights, without the user's settings
-        vars(model).pop("forward", None)  # Accelerate's, which would give one side another precision
+        model.__dict__.pop("forward", None)  # Accelerate's, which would give one side another precision
         model.generation_config = GenerationConfig(
             bos_token_id=0, pad_token_id=1, eos_token_id=2, max_length=4, min_length=3, no_repeat_ngram_size=1
         )

@@ -68,7 +68,8 @@ def write_twin(model: RadscribeModel, processor: RadscribeProcessor, folder: Pat
     if not all(type(part).__module__.startswith("radscribe.") for part in (model, processor)):
         raise ValueError("an ONNX folder would not run the code of a class of your own")
     original = RadiologyReportPipeline(model=model, processor=processor, task=TASK, device="cpu")
-    agreement = write_folder(original, folder, model.familiarity and model.familiarity.tags)["agreement"]
+    tags = model.familiarity.tags if model.familiarity else None
+    agreement = write_folder(original, folder, tags)["agreement"]
     if not agreement["studies"] == agreement["same_text"] == agreement["same_findings"]:
         raise ValueError("its ONNX graphs give other results than it does")
 
