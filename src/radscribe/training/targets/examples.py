@@ -163,11 +163,9 @@ class Examples:
         return zone if zone in ZONES and self.config.deniable and name in self.config.zone_fits else None
 
     def _consistent(self, told: Told) -> Told:
-        """Nothing is denied that is stated, and a catch-all such as CheXpert's for devices gives way to the device."""
+        """Nothing is denied that is stated."""
         names = {each.name for each in told.stated}
-        has_device = any(name in self.vocabulary.tracked for name in names.intersection(self.vocabulary.devices))
         stated = [each for each in told.stated if each.name in self.vocabulary.terms]
-        stated = [each for each in stated if each.name in self.vocabulary.tracked or not has_device]
         groups, deniable = self.vocabulary.groups, set(told.deniable) - names
         deniable = {name for name in deniable if names.isdisjoint(groups.get(name, ()))}
         if self.config.deniable:
@@ -265,6 +263,8 @@ class VariedExamples(Examples):
         for group in RELATED:
             if not set(group).isdisjoint(names) and rng.random() < _RELATED_SHARE:
                 names.append(rng.choice(group))
+        if not set(self.vocabulary.devices).isdisjoint(names) and rng.random() < 0.5:
+            names += [name for name in self.vocabulary.devices if name not in self.vocabulary.tracked]
         stated = []
         for name in filter(self.chances.__contains__, dict.fromkeys(names)):
             side = rng.choice(_DRAWN_SIDES) if self.vocabulary.terms[name].sided else None

@@ -202,6 +202,8 @@ class Phrasebook:
             source: A real report, whose own sentences are kept where they fit.
         """
         own, findings, impression = _read(source, self.vocabulary), *(self.sections[name] for name in SECTIONS)
+        if any(each.name in self.vocabulary.devices and each.name in self.vocabulary.tracked for each in stated):
+            stated = [each for each in stated if each.name in self.vocabulary.tracked]  # no catch-all beside a device
         for group in (self.vocabulary.groups.get(name, frozenset()) for name in _LOOK_ALIKE):
             if any(each.name in group for each in stated):
                 deniable = set(deniable) - group
