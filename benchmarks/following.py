@@ -16,7 +16,6 @@ import radscribe
 from radscribe.dataset_scripts import DataOptions
 from radscribe.dataset_scripts.loading import load_studies
 from radscribe.inference.feature_cache import cached_features, study_features
-from radscribe.inference.precision import choose_precision
 
 GIVEN = (True, "left", "right", "bilateral")
 
@@ -27,7 +26,7 @@ def measure(model_name: str, folder: Path) -> dict[str, dict[str, float]]:
     model, processor, images = pipeline.model, pipeline.processor, pipeline.processor.image_processor
     views = [study.images[:2] for study in load_studies("iu_xray", folder, DataOptions(), ["validation"])[0]]
     paths = [path for study in views for path in study]
-    features = cached_features(paths, model.encoder.tower, images, choose_precision("auto"), None)
+    features = cached_features(paths, model.encoder.tower, images, "no", None)
     inputs = processor.stack_studies(
         [study_features(features, study, images).float() for study in views], "region_features"
     )

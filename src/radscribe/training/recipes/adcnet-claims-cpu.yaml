@@ -46,7 +46,7 @@ text:
   sections: true
   remove_unseen: true
 training:
-  epochs: 5
+  epochs: 4
   batch_size: 16
   learning_rate: 3e-3
   weight_decay: 0.05
