@@ -29,6 +29,7 @@ from radscribe.training.running import train
 
 STORED = Path(__file__).parent / "results" / "paper-recipes"
 _CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "4", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
+_CHEST |= dict.fromkeys(("image_mean", "image_std"), "[0.5, 0.5, 0.5]")  # the paper's, and not that tower's own
 _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
 _CAPTION |= {"learning_rate": "5e-5", "encoder_learning_rate": "2e-4", "max_validation_studies": "8"}
 _COSINE = _CAPTION | {"epochs": "1", "tower_learning_rate": "1e-4"}  # an epoch of the 3,699 figures is 462 steps

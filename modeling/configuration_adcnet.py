@@ -137,6 +137,8 @@ class ADCNetConfig(RadscribeConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         if self.detail is None:
             self.detail = "verified" if self.claims else "full"
+        if self.deniable:  # an earlier reader would pass over the weights for these, and write other texts
+            self.format_version = max(self.format_version, 2)
         super().__post_init__(**kwargs)
 
     def validate_findings(self) -> None:

@@ -49,7 +49,7 @@ class RadscribeConfig(PreTrainedConfig):
         freeze_tower: The tower's parameters need no gradient, so that any trainer leaves them alone.
         trained_on: Every data set that the weights have seen, which decides whether they may be made public.
         has_familiarity: The folder holds statistics of the training images, so a copy without them is incomplete.
-        format_version: Version of the saved folder's format.
+        format_version: The oldest version of the saved folder's format that holds this model.
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
@@ -81,7 +81,7 @@ class RadscribeConfig(PreTrainedConfig):
     freeze_tower: bool = False
     trained_on: list[str] = field(default_factory=list)
     has_familiarity: bool = False
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:

@@ -63,7 +63,6 @@ def adapt(plan: Plan, studies: Sequence[Study]) -> tuple[RadscribeModel, Radscri
     settings: dict[str, Any] = old.config.to_dict()
     if plan.findings:
         settings |= _by_finding(old.config, plan.findings) | {"finding_frequencies": None}
-    del settings["format_version"]
     settings |= plan.settings | {"vocab_size": len(tokenizer), "dtype": None, "vision_config": old.config.vision_config}
     model = build_model(plan.recipe, settings, tokenizer, studies)
     if parts.lora:

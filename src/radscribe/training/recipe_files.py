@@ -37,7 +37,7 @@ _SECTIONS = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 _FIELDS = {f"{name}.{key}": field for name, section in _SECTIONS.items() for key, field in section.model_fields.items()}
-_EXAMPLES_FOR_A_WORDING = 1600  # in each epoch; three such epochs teach a small decoder new sentences
+_EXAMPLES_FOR_A_WORDING = 2400  # in each epoch; three such epochs teach a small decoder new sentences
 
 logger = logging.getLogger(__name__)
 

@@ -269,7 +269,7 @@ class Phrasebook:
         for group in RELATED:
             for names in itertools.combinations(group, 2):
                 pair = [left[name] for name in names if name in left]
-                if len(pair) == 2 and (sentence := self._shared(section, *pair, rng=rng)):
+                if len(pair) == 2 and (sentence := self._shared(section, pair[0], pair[1], rng)):
                     add(sentence, *pair)
         for sentence, meaning in self._own(section, own):
             if meaning.stated and meaning.stated <= set(left.values()):
