@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 from transformers import AutoModel, Cache, EncoderDecoderCache, GradientCheckpointingLayer
-from transformers.utils.output_capturing import maybe_install_capturing_hooks
 
 from .configuration_radscribe import RadscribeConfig
 
@@ -412,7 +411,18 @@ class VisionTower(nn.Module):
                     f"feature_layers needs a plain Transformer tower with the layers {self.feature_layers}"
                 )
             self.width *= len(self.feature_layers)
+            self.prepare_hidden_states()
         self.set_trainable(not config.freeze_tower)
+
+    def prepare_hidden_states(self) -> None:
+        """transformers adds its hooks at the first call. Each `DataParallel` replica would, and read wrong layers."""
+        try:
+            from transformers.utils.output_capturing import maybe_install_capturing_hooks
+        except ImportError:  # a published copy of this file must outlast that helper
+            return
+        for part in self.backbone.modules():
+            if getattr(part, "can_record_outputs", None):
+                maybe_install_capturing_hooks(part)
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         """(images, 3, H, W) to (images, regions, width), the regions row by row."""
@@ -434,14 +444,6 @@ class VisionTower(nn.Module):
         if self.is_timm:  # its wrapper asks for a device, which a `DataParallel` replica cannot tell
             return self.backbone.timm_model.forward_features(pixel_values)
         return self.backbone(pixel_values).last_hidden_state
-
-    def _replicate_for_data_parallel(self) -> Any:
-        """Each replica would add transformers' hooks once more to the layers that all share, and so read wrong ones."""
-        if self.feature_layers:
-            for part in self.backbone.modules():
-                if getattr(part, "can_record_outputs", None):
-                    maybe_install_capturing_hooks(part)
-        return super()._replicate_for_data_parallel()
 
     def set_trainable(self, trainable: bool) -> None:
         for name, parameter in self.backbone.named_parameters():

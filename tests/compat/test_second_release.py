@@ -53,6 +53,10 @@ def test_a_model_gives_its_texts_claims_and_probabilities(name, ending, read_onl
     detail = {} if name == "caption-claims" else {"detail": "full"}
     for call in then["calls"].values():
         for (now,), result in zip(pipe(then["studies"], **call["options"], **detail), call["results"], strict=True):
+            if call["options"].get("detail") == "full" and now["changes"]:  # the same caption, which is now mended
+                (change,) = now["changes"]
+                assert now["generated_text"] == change["added"]
+                now["generated_text"] = change["removed"]
             assert_holds(now, {key: result[key] for key in PINNED if key in result})
     assert pipe("images/logo.png")[0].get("refused") == then["logo"].get("refused")
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import AutoModel
 
+from radscribe.modeling.configuration_radscribe import FORMAT_VERSION
 from radscribe.registration import FAMILIES
 
 VIT = DINO | {"model_type": "vit", "intermediate_size": 32}
@@ -184,7 +185,7 @@ def test_missing_weights_are_an_error(kind, tmp_path):
 def test_a_newer_format_is_refused(kind, tmp_path):
     tiny_model(kind).save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(ValueError, match="upgrade radscribe"):
         AutoModel.from_pretrained(tmp_path)
 

@@ -71,17 +71,18 @@ def write_nih(folder, patients=40):
 def claims_recipe():
     """As `adcnet-claims-cpu`, but tiny."""
     config = SIZES | {"vision_config": DINO, "feature_layers": [1], "region_grid": 4, "label_grid": 2}
-    config |= {"region_scorers": 5, "claims": True, "decoder_sees_image": False, "use_acff": False, "use_frfa": False}
+    config |= {"region_scorers": 5, "claims": True, "encoder_layers": 1}
+    config |= {"anomaly_weight": 0.05, "contrastive_weight": 0.01}
     config |= {"finding_names": ["Cardiomegaly", "Pleural Effusion", "Pneumothorax", "No Finding"]}
     config |= {"loss_weighting": "fixed", "text_weight": 1.0, "refuse_unfamiliar": True}
     training = {"epochs": 3, "batch_size": 16, "learning_rate": 1e-2, "schedule": "cosine", "warmup_steps": 20}
     training |= {"max_grad_norm": 1.0, "best_by": "text_loss", "cache_features": True, "fit_label_head": True}
     return {
         "model": {"type": "adcnet", "tower": None, "freeze_tower": True, "config": config},
-        "data": {"dataset": "manifest", "target": "both", "max_views": 2, "weight": 54, "finding_edits": 0.7}
+        "data": {"dataset": "manifest", "target": "both", "max_views": 2, "least_examples": 3200, "finding_edits": 0.7}
         | {"use_labeller": True, "sources": {"nih": {"data_dir": "../nih"}}},
         "images": {"resize_mode": "squash", "resize_to": 32, "crop_size": 32},
-        "text": {"max_tokens": 64, "sections": True, "plain_wording": True},
+        "text": {"max_tokens": 64, "sections": True, "remove_unseen": True},
         "training": training,
         "generation": {"num_beams": 1},
     }

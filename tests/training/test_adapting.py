@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import CASES, draw, epochs_of, report, write_csv
+from labelled_data import SIDED_CASES, draw_sided
 
 import radscribe
 from radscribe.cli import main
@@ -72,7 +73,7 @@ def test_a_starter_can_be_fine_tuned_for_fewer_findings(manifest):
     assert len(radscribe.load_pipeline("./tuned")("0.png")[0]["findings"]) == 2
 
 
-def test_a_model_with_plain_wording_is_fine_tuned_on_labelled_reports_in_another_language(claims_home, manifest):
+def test_a_model_with_claims_is_fine_tuned_on_labelled_reports_in_another_language(claims_home, manifest):
     rows = [[n, "0.png", "Das Herz ist vergr\u00f6\u00dfert. Kein Erguss.", *[n % 2] * 14] for n in range(20)]
     write_csv(Path("de.csv"), [["id", "images", "text", *CHEXPERT_LABELS], *rows])
     words = ["--start_from", str(claims_home / "model"), "--data_dir=de.csv", "--output_dir=de", "--max_steps=1"]
@@ -93,23 +94,30 @@ def test_a_run_that_only_gets_worse_leaves_the_starting_model(trained, drawn_dat
     torch.testing.assert_close(*models, rtol=0, atol=0)
 
 
-def test_a_model_with_plain_wording_keeps_its_sentences_on_reports_in_other_words(claims_home, manifest):
-    rows = [[n, f"{n}.png", "HEART: Cardiac size is normal. LUNGS: Both fields are clear."] for n in range(20)]
-    write_csv(Path("manifest.csv"), [["id", "images", "text"], *rows])
-    assert fine_tune(claims_home / "model", "--max_steps=1") == 0
-    before, after = (
-        json.loads((each / "config.json").read_text())["wording"] for each in (claims_home / "model", Path("tuned"))
-    )
-    assert after == before and "No pneumothorax." in after["normal"]["usual"]
-    assert "heart" not in json.loads(Path("tuned/processor_config.json").read_text())["casing"]
+def test_a_model_with_claims_learns_a_hospitals_headings_and_words_and_keeps_what_they_lack(claims_home, manifest):
+    def house(heart, side):
+        pleura = f"{side.capitalize()} pleural fluid collection" if side else "No fluid in the pleural spaces"
+        return f"HEART: {'Mild cardiomegaly' if heart else 'Cardiac size is normal'}. PLEURA: {pleura}."
+
+    for n in range(72):
+        draw_sided(*SIDED_CASES[n % 6], 300 + n).save(f"{n}.png")
+    rows = [[n, f"{n}.png", house(*SIDED_CASES[n % 6]), "train" if n < 36 else "validation"] for n in range(72)]
+    write_csv(Path("manifest.csv"), [["id", "images", "text", "split"], *rows])
+    assert fine_tune(claims_home / "model", "--epochs=1", "--least_examples=3200") == 0
+    tuned = radscribe.load_pipeline("./tuned")
+    for case in dict.fromkeys(SIDED_CASES):
+        (result,) = tuned(draw_sided(*case, 999))
+        assert result["generated_text"] == house(*case).replace("Mild c", "C") and not result["changes"]
+    (result,) = tuned(draw_sided(False, None, 999), findings={"Pneumothorax": "right"}, detail="full")
+    assert "There is a right pneumothorax." in result["generated_text"]
 
 
 def test_fine_tuning_inherits_the_models_settings_and_follows_the_callers(claims_home, tmp_path):
     base = shutil.copytree(claims_home / "model", tmp_path / "base")
     (base / "recipe.yaml").write_text((base / "recipe.yaml").read_text().replace("margin: 1.35", "margin: 1.1"))
     usual = load_recipe(None, {"start_from": str(base)})
-    assert (usual.training.familiarity_margin, usual.text.plain_wording, usual.data.finding_edits) == (1.1, True, 0.7)
-    changed = load_recipe(None, {"start_from": str(base), "plain_wording": "false", "freeze_tower": "false"})
+    assert (usual.training.familiarity_margin, usual.text.remove_unseen, usual.data.finding_edits) == (1.1, True, 0.7)
+    changed = load_recipe(None, {"start_from": str(base), "remove_unseen": "false", "freeze_tower": "false"})
     assert not (changed.data.finding_edits or changed.training.cache_features or changed.training.fit_label_head)
     with pytest.raises(ValueError, match=r"--tower cannot apply, since .*base brings its own tower"):
         load_recipe(None, {"start_from": str(base), "tower": "timm/resnet18.a1_in1k"})

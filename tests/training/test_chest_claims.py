@@ -61,17 +61,19 @@ def test_the_default_text_denies_only_what_cross_validation_has_bounded(pipe):
     assert bounds["Cardiomegaly"]["cases"] >= 9 and bounds["Pneumothorax"]["threshold"] == 0
     image = draw_sided(False, None, 999)
     verified, full = (pipe(image, **options)[0] for options in ({}, {"detail": "full"}))
-    assert read_report(full["generated_text"]).ruled_out >= {"Cardiomegaly", "Pleural Effusion", "Pneumothorax"}
+    assert full["generated_text"] == verified["generated_text"]  # the decoder is told what it may deny
     assert read_report(verified["generated_text"]).ruled_out == {"Cardiomegaly", "Pleural Effusion"}
     assert verified["not_ruled_out"] == ["Pneumothorax"]
     assert not read_report(pipe(draw_sided(False, None, lateral=True))[0]["generated_text"]).ruled_out
 
 
-def test_a_findings_sentence_has_the_heads_map_and_a_denial_has_none(pipe):
+def test_a_findings_sentence_has_the_heads_map_and_its_box(pipe):
     explanation = radscribe.explain(pipe, draw_sided(False, "left", 5))
     maps = {bool(stated(sentence.text)): sentence.map for sentence in explanation.sentences}
-    assert np.allclose(maps[True], explanation.finding_maps["Pleural Effusion"]) and not maps[False].any()
+    assert np.allclose(maps[True], explanation.finding_maps["Pleural Effusion"])
     assert maps[True][0, :, 2:].sum() > 0.5
+    box = explanation.details["claims"]["Pleural Effusion"]["box"]
+    assert box["x"] > 0.5 and box["y"] > 0.5 and box["width"] == box["height"] == 0.375  # as NIH's are drawn
 
 
 def test_a_foreign_image_gets_a_refusal_in_place_of_a_report(pipe, home, tmp_path, capsys):
@@ -154,6 +156,7 @@ def test_fine_tuning_on_labels_alone_or_with_an_adapter_keeps_what_it_knew(home,
         tmp_path,
         "--epochs=1",
         "--learning_rate=1e-4",
+        "--least_examples=0",
     ]
     assert main(["train", *map(str, words), *options]) == 0
     tuned = radscribe.load_pipeline(tmp_path)

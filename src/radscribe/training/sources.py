@@ -139,6 +139,7 @@ def collections_of(data: DataSection, data_dir: DataSource) -> dict[str, DataCol
     for name, source in data.sources.items():
         folder = beside(data_dir, source.data_dir)
         if not folder.exists():
+            collect(*collections[""], ["validation"])  # a mistake in the main folder would explain this one
             raise FileNotFoundError(
                 f"{source.data_dir}: no such folder for the source {name}; pass --data.sources.{name}.data_dir DIR, "
                 f"or --data.sources.{name} null to train without it"

@@ -130,7 +130,8 @@ def _check_readable(plan: Plan, studies: Sequence[Study], needs_labeller: bool, 
     recipe, share = plan.recipe, unreadable_share(_sample(studies), plan.vocabulary)
     if share <= MOST_UNREADABLE:
         return
-    is_inherited = recipe.text.plain_wording and plan.base  # it then leaves such a text as it is
+    is_reworded = recipe.text.plain_wording or (recipe.text.remove_unseen and plan.setting("claims"))
+    is_inherited = is_reworded and plan.base  # it then leaves such a text as it is
     settings = {
         "data.finding_edits": recipe.data.finding_edits and not is_inherited,
         "the findings reward": recipe.self_critical.extra_epochs and recipe.self_critical.rewards.get("findings"),
