@@ -3,6 +3,7 @@ import random
 import shutil
 
 import pytest
+from huggingface_hub import snapshot_download
 from pycocoevalcap.bleu.bleu import Bleu as CocoBleu
 from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.meteor.meteor import Meteor as CocoMeteor
@@ -82,13 +83,17 @@ def test_meteor_that_cannot_run_is_skipped_with_its_reason(tmp_path, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.download
-def test_bertscore_names_its_model_and_scores_an_empty_prediction_0():
-    metric, reference = BertScore("google-bert/bert-base-uncased"), ["the lungs are clear"]
+def test_bertscore_names_its_model_and_scores_an_empty_prediction_0(tmp_path):
+    # A small model stands in under a name for which BERTScore knows the layer.
+    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    model = tmp_path / "distilbert-base-uncased"
+    model.symlink_to(snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=files))
+    metric, reference = BertScore(str(model)), ["the lungs are clear"]
     same, near, far, empty = (
         metric.compute(predictions=[text], references=reference)
         for text in ("The lungs are clear.", "both lungs look clear", "a broken ankle " * 300, "")
     )
-    assert (same["model"], same["layer"]) == ("google-bert/bert-base-uncased", 9)
+    assert (same["model"], same["layer"]) == (str(model), 5)
     assert (
         same["bertscore"] == pytest.approx(1) and 0.99 > near["bertscore"] > far["bertscore"] > empty["bertscore"] == 0
     )

@@ -72,7 +72,7 @@ def test_the_tutorial(python, request):
     write_csv(Path("studies.csv"), [blocks("tutorial.md", "text")[0][1].splitlines()[0].split(","), *rows])
     *steps, publishing = commands("tutorial.md")
     for program, *words in steps:
-        quicker = ["--no-meteor"] if words[0] == "evaluate" else []
+        quicker = {"evaluate": ["--no-meteor"], "train": ["--least_examples", "320"]}.get(words[0], [])
         assert program == "radscribe" and main(words + quicker) == 0
     written = [json.loads(line) for line in Path("after/predictions.jsonl").read_text().splitlines()]
     for row in written:  # whole sentences, which say what the drawn image shows

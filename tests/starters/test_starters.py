@@ -6,7 +6,9 @@ import runpy
 import shutil
 import sys
 
+import peft
 import pytest
+import torch
 from helpers import DINO, ROOT, draw, run, run_python, texts_by_route, tiny_recipe
 from huggingface_hub import ModelCard
 from matplotlib.cbook import get_sample_data
@@ -18,10 +20,12 @@ import radscribe
 from radscribe.cli import main
 from radscribe.hub.cards import read_evaluations, render_card
 from radscribe.hub.pack_starter import pack_starter
+from radscribe.inference.adapters import weights_digest
+from radscribe.inference.loading import load_model
 from radscribe.processing import read_image, read_report
 from radscribe.processing.results import REFUSAL
 from radscribe.processing.vocabulary import vocabulary_of
-from radscribe.starters import STARTERS
+from radscribe.starters import ADAPTER_BASES, STARTERS
 from radscribe.training.recipe import Recipe
 from radscribe.training.recipe_files import load_recipe
 from radscribe.training.running import train
@@ -30,7 +34,7 @@ CHEST = get_testdata_file("RG1_UNCR.dcm", download=False)
 
 
 def test_the_starters_fit_in_40_megabytes():
-    assert sum(path.stat().st_size for folder in STARTERS.values() for path in folder.iterdir()) <= 40_000_000
+    assert sum(path.stat().st_size for folder in ADAPTER_BASES.values() for path in folder.iterdir()) <= 40_000_000
 
 
 @pytest.mark.parametrize(
@@ -72,6 +76,17 @@ def test_packing_leaves_out_the_frozen_tower_only(drawn_data, tmp_path):
     assert packed(draw(True, True)) == whole(draw(True, True))
     with pytest.raises(OSError, match="weights are missing"):
         AutoModel.from_pretrained(tmp_path / "caption-small")
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["chest-small", "chest-small@2"])
+def test_an_adapter_opens_on_the_version_of_the_starter_that_it_names(name, tmp_path):
+    assert weights_digest(str(ADAPTER_BASES["chest-small"])).startswith("ca5814d4836617c4")  # as it was released
+    base, _ = load_model("chest-small" if name == "chest-small@2" else ADAPTER_BASES[name])
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=["lm_head"], init_lora_weights=False))
+    adapted.save_pretrained(tmp_path, save_embedding_layers=False)
+    assert json.loads((tmp_path / "adapter_config.json").read_text())["base_model_name_or_path"] == name
+    torch.testing.assert_close(load_model(tmp_path)[0].state_dict(), adapted.merge_and_unload().state_dict())
 
 
 @pytest.mark.download

@@ -11,6 +11,7 @@ from transformers.utils import cached_file
 
 from radscribe.folders import ADAPTED_CONFIG_FILE, ADAPTER_FILES
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
+from radscribe.starters import base_source
 
 
 def import_peft() -> Any:
@@ -37,7 +38,7 @@ def base_of(source: str) -> str | None:
         raise ValueError(f"{file}: not an adapter's config") from error
     if not base or Path(base).resolve() == Path(source).resolve():
         raise ValueError(f"{file}: set base_model_name_or_path to the model that it adapts")
-    return str(base)
+    return base_source(str(base))
 
 
 def weights_digest(source: str) -> str | None:

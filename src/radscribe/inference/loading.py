@@ -21,7 +21,7 @@ from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.processing_radscribe import RadscribeProcessor
 from radscribe.registration import FAMILIES, TASK
 from radscribe.runtime.optimizing import optimize
-from radscribe.starters import STARTERS, TOWER_FILE, TOWER_PREFIX
+from radscribe.starters import TOWER_FILE, TOWER_PREFIX, base_name
 
 from .adapters import apply_adapter, base_of, find_file
 from .pipelines import is_onnx_folder, locate, read_stored_recipe, refuse_onnx_folder
@@ -154,7 +154,7 @@ def _load_starter(folder: Path, dtype: torch.dtype | None) -> RadscribeModel:
         dtype=dtype or torch.float32,
         generation_config=GenerationConfig.from_pretrained(folder),
     )
-    model.name_or_path = folder.name if folder in STARTERS.values() else str(folder)  # PEFT notes it as the base
+    model.name_or_path = base_name(folder)  # PEFT notes it as the base
     if config.has_familiarity:
         model.familiarity = Familiarity.load(folder / FAMILIARITY_FILE)
     return model

@@ -27,7 +27,7 @@ from radscribe.folders import (
 )
 from radscribe.processing.checker import check_own_sentences
 from radscribe.processing.vocabulary import Vocabulary, vocabulary_of
-from radscribe.starters import STARTERS, TOWER_FILE
+from radscribe.starters import STARTERS, TOWER_FILE, base_source
 
 VocabularySource = str | os.PathLike[str] | Vocabulary
 
@@ -132,7 +132,7 @@ def source_files(model: str | os.PathLike[str]) -> list[Path]:
     folders = [_folder_of(locate(model))]
     while not (folders[-1] / "config.json").is_file():
         base = read_record(folders[-1] / ADAPTER_FILES[0]).get("base_model_name_or_path")
-        if not isinstance(base, str) or (folder := _folder_of(locate(base))) in folders:
+        if not isinstance(base, str) or (folder := _folder_of(locate(base_source(base)))) in folders:
             raise ValueError(f"{model}: it names no other model as its base")
         folders.append(folder)
     if (folders[-1] / TOWER_FILE).is_file():

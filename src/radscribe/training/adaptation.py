@@ -18,7 +18,7 @@ from radscribe.inference.adapters import import_peft, weights_digest
 from radscribe.inference.loading import load_model, locate
 from radscribe.modeling import RadscribeConfig, RadscribeModel
 from radscribe.processing.processing_radscribe import RadscribeProcessor
-from radscribe.starters import STARTERS
+from radscribe.starters import STARTERS, base_name
 
 from .assembly import build_model, build_processor, training_texts
 from .plan import Plan
@@ -162,8 +162,10 @@ def add_lora(model: RadscribeModel, rank: int, base: str) -> None:
     ]
     settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers, modules_to_save=heads or None)
     peft.inject_adapter_in_model(settings, model)
-    is_named = base in STARTERS or not Path(locate(base)).is_dir()
-    settings.base_model_name_or_path = base if is_named else str(Path(locate(base)).resolve())
+    source = Path(locate(base))
+    settings.base_model_name_or_path = base
+    if source.is_dir():
+        settings.base_model_name_or_path = base_name(source if base in STARTERS else source.resolve())
     model.config.base_digest = weights_digest(locate(base))
     for name in fitted:
         model.get_submodule(name).requires_grad_(False)

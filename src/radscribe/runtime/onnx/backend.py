@@ -15,7 +15,7 @@ from transformers import AutoProcessor
 from radscribe.modeling import RadscribeModel, VisionTower
 from radscribe.runtime.fast_tower import FastTower
 from radscribe.runtime.guard import is_unaltered
-from radscribe.starters import STARTERS
+from radscribe.starters import base_source
 
 from .cache import OnnxCache
 from .graphs import check_exportable, decoder_graphs, tower_graph
@@ -121,6 +121,6 @@ def _pixel_values(model: RadscribeModel, images: Tensor | Sequence[Any], process
     if processor is None:
         if not (source := model.name_or_path):
             raise ValueError("this model came from no folder, so pass the processor that reads its images")
-        source = source if Path(source).is_dir() else STARTERS.get(source, source)
+        source = source if Path(source).is_dir() else base_source(source)
         processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
     return processor.image_processor(chosen)["pixel_values"].numpy()

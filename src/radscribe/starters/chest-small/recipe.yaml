@@ -6,6 +6,7 @@ model:
   tower_layers: 8
   start_from: null
   freeze_tower: true
+  unfrozen_layers: null
   lora: 0
   decoder: null
   embeddings: null
@@ -20,22 +21,22 @@ model:
     region_grid: 8
     label_grid: 4
     region_scorers: 5
+    side_thresholds:
+    - 0.65
+    - 0.9
     claims: true
-    decoder_sees_image: false
-    use_acff: false
-    use_frfa: false
     refuse_unfamiliar: true
     hidden_size: 128
     intermediate_size: 256
     num_attention_heads: 4
+    encoder_layers: 1
     decoder_layers: 3
     dropout: 0.0
     attention_dropout: 0.0
     loss_weighting: fixed
     text_weight: 1.0
-    side_thresholds:
-    - 0.53
-    - 0.9
+    anomaly_weight: 0.05
+    contrastive_weight: 0.01
 data:
   target: both
   labels: null
@@ -49,7 +50,8 @@ data:
   licences: null
   columns: {}
   dataset: iu_xray
-  weight: 4.0
+  weight: 1.0
+  least_examples: 8000
   sources:
     nih:
       target: null
@@ -71,7 +73,7 @@ data:
   context_dropout: 0.3
   use_labeller: true
   use_coding: true
-  finding_edits: 0.8
+  finding_edits: 0.7
   max_train_studies: null
   max_validation_studies: null
 images:
@@ -101,11 +103,11 @@ text:
   subwords: 4000
   language: null
   sections: true
-  remove_unseen: false
-  plain_wording: true
+  remove_unseen: true
+  plain_wording: false
 training:
   seed: 42
-  epochs: 3
+  epochs: 4
   max_steps: null
   batch_size: 16
   accumulation_steps: 1
@@ -114,6 +116,7 @@ training:
   learning_rate: 0.003
   tower_learning_rate: null
   encoder_learning_rate: null
+  head_learning_rate: null
   weight_decay: 0.05
   schedule: cosine
   epoch_decay: 1.0
@@ -123,6 +126,7 @@ training:
   batch_norm: frozen
   gradient_checkpointing: false
   cache_features: true
+  cache_images: true
   num_workers: 0
   best_by:
   - text_loss
@@ -133,8 +137,9 @@ training:
   familiarity_margin: 1.35
   false_alarms:
     sensitive: 0.45
-    balanced: 0.23
+    balanced: 0.15
     specific: 0.08
+  miss_rate: 0.1
   save_steps: 2000
   keep_checkpoints: 2
   trackers: []
