@@ -1,8 +1,8 @@
 """What chest models claim: python benchmarks/chest_claims.py DATA_DIR SPLIT MODEL [MODEL ...]
 
 DATA_DIR holds iu_xray/ and nih/. Each model, usually one seed of a recipe, is scored on that split of both. On the
-validation split it is also scored at its other operating points, and with the frontal view alone. The tower's
-features come from the cache that training has left.
+validation split the first is also scored at its other operating points, and with the frontal view alone. The
+tower's features come from the cache that training has left.
 """
 
 import argparse
@@ -102,9 +102,10 @@ def measure(data_dir: Path, split: str, models: list[str]) -> dict[str, list[dic
         name: [scores(model, name, data_dir, split) | more(model, data_dir / name, split) for model in models]
         for name, more in (("iu_xray", checker_changes), ("nih", box_overlaps))
     }
-    found["full text"] = [scores(model, "iu_xray", data_dir, split, detail="full") for model in models]
+    if split == "test":
+        found["full text"] = [scores(model, "iu_xray", data_dir, split, detail="full") for model in models]
     for way, running in WAYS.items() if split == "validation" else ():
-        found[way] = [scores(model, "iu_xray", data_dir, split, **running) for model in models]
+        found[way] = [scores(models[0], "iu_xray", data_dir, split, **running)]
     return found
 
 

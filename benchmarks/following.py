@@ -1,7 +1,8 @@
 """How often a report follows a finding that is set or cleared: python benchmarks/following.py MODEL IU_XRAY_DIR
 
-Every validation study is written with each finding set, and cleared. In three of four studies a finding that can have
-a side is set with one. The label head decides the other findings, and radscribe's labeller reads the text.
+Each of the first 64 validation studies is written with each finding set, and cleared. In three of four studies a
+finding that can have a side is set with one. The label head decides the other findings, and radscribe's labeller reads
+the decoder's own text.
 """
 
 import argparse
@@ -18,13 +19,14 @@ from radscribe.dataset_scripts.loading import load_studies
 from radscribe.inference.feature_cache import cached_features, study_features
 
 GIVEN = (True, "left", "right", "bilateral")
+STUDIES = 64
 
 
 @torch.no_grad()
 def measure(model_name: str, folder: Path) -> dict[str, dict[str, float]]:
     pipeline = radscribe.load_pipeline(model_name, device="cpu")
     model, processor, images = pipeline.model, pipeline.processor, pipeline.processor.image_processor
-    views = [study.images[:2] for study in load_studies("iu_xray", folder, DataOptions(), ["validation"])[0]]
+    views = [study.images[:2] for study in load_studies("iu_xray", folder, DataOptions(), ["validation"])[0][:STUDIES]]
     paths = [path for study in views for path in study]
     features = cached_features(paths, model.encoder.tower, images, "no", None)
     inputs = processor.stack_studies(

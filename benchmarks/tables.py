@@ -24,9 +24,11 @@ CHEST_CLAIMS = ("finding_f1", "finding_precision", "finding_recall", "abnormal_c
 CHEST_CLAIMS += ("side_right", "unsupported")
 CAPTION_CLAIMS = ("invented", *(f"{a}_{b}" for a in ("modality", "plane", "region") for b in ("stated", "right")))
 SEEDS = ("finding_f1", "micro_f1_4", "abnormal_called_normal", "normal_called_abnormal", "plain_precision")
-SEEDS += ("plain_claims", "hedged_precision", "side_right", "one_side_stated", "one_side_right", "head_auroc")
-POINTS = {name: ("validation", name) for name in ("sensitive", "balanced", "specific", "frontal view alone")}
-POINTS["balanced"] = ("validation", "iu_xray")
+SEEDS += ("plain_claims", "hedged_precision", "side_right", "one_side_stated", "one_side_right", "zone_stated")
+SEEDS += ("zone_right", "head_auroc")
+CHANGED = {"sentences_changed": "sentences that the checker changed"}
+POINTS = {"sensitive": "sensitive", "balanced": "iu_xray", "specific": "specific"}
+POINTS["frontal view alone"] = "frontal view alone"
 NIH = {
     "table_auroc_6": "the head's AUROC, six findings",
     "PA_table_auroc_6": "the same in PA views",
@@ -38,6 +40,9 @@ NIH = {
     "table_side_right": "side agrees with the box",
     "pointing_game": "the map peaks in the box",
     "chance": "the same by chance",
+    "box_overlap": "a claim's box overlaps the radiologist's (IoU)",
+    "fixed_box_overlap": "the same for one fixed box for each finding",
+    "claims_with_boxes": "claims with both boxes",
 }
 
 Rows = list[list[str]]
@@ -66,24 +71,10 @@ def by_split(way: str) -> dict[str, tuple[str, str]]:
     return {split: (split, way) for split in ("validation", "test")}
 
 
-def context() -> Rows:
-    scores = ("bleu4", "rougeL", "mesh_finding_f1", "mesh_finding_precision", "mesh_head_auroc")
-    rows = (
-        [name, *("-" if entry["metrics"].get(score) is None else f"{entry['metrics'][score]:.3f}" for score in scores)]
-        for name, entry in read("context")["systems"].items()
-    )
-    return [["input", *map(score_title, scores)], *rows]
-
-
-def sections() -> Rows:
-    shares = read("context")["sections_disagree"]
-    faults = {
-        "contradiction": "one section denies what the other states",
-        "impression_only": "the impression has a finding that the findings section lacks",
-        "findings_only": "the findings section has findings, and the impression has none",
-    }
-    rows = ([title, *(f"{entry[fault]:.1%}" for entry in shares.values())] for fault, title in faults.items())
-    return [["reports in which", *shares], *rows]
+def operating_points() -> Rows:
+    runs, scores = read("chest-claims-validation"), titled("mesh_", *CHEST_CLAIMS[:5])
+    rows = ([title, *(f"{runs[way][0][score]:.3f}" for way in POINTS.values())] for score, title in scores.items())
+    return [["score", *POINTS], *rows]
 
 
 def details() -> Rows:
@@ -190,8 +181,9 @@ def paper_swin_bart() -> Rows:
 TABLES: dict[str, Callable[[], Any]] = {
     "chest-controls": lambda: with_controls("chest-r2gen", CHEST),
     "chest-claims": lambda: score_rows(read("chest-r2gen"), [f"mesh_{name}" for name in CHEST_CLAIMS]),
-    "chest-seeds": lambda: over_seeds(by_split("iu_xray"), titled("mesh_", *SEEDS) | titled("", "bleu4", "rougeL")),
-    "chest-points": lambda: over_seeds(POINTS, titled("mesh_", *CHEST_CLAIMS[:5])),
+    "chest-seeds": lambda: over_seeds(by_split("iu_xray"), titled("mesh_", *SEEDS) | CHANGED),
+    "chest-full": lambda: over_seeds({"test": ("test", "full text")}, titled("", "bleu4", "rougeL", "mesh_micro_f1_4")),
+    "chest-points": operating_points,
     "chest-nih": lambda: over_seeds(by_split("nih"), NIH),
     "denials-verified": partial(denials, "default text", "verified text"),
     "denials-full": partial(denials, "full text", "full text"),
@@ -199,8 +191,6 @@ TABLES: dict[str, Callable[[], Any]] = {
     "orientation": partial(denials, "orientation", "images"),
     "check-planted": partial(denials, "check on planted denials", "planted denial"),
     "check-published": partial(denials, "check on CvT2DistilGPT2", "what `check` finds"),
-    "context": context,
-    "sections": sections,
     "caption-details": details,
     "chest-following": following,
     "chest-warnings": image_warnings,

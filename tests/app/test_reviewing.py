@@ -230,10 +230,10 @@ def test_a_look_at_another_operating_point_leaves_a_study_accepted(reviewer):
 def test_the_new_text_keeps_a_typed_finding_and_the_choice_can_be_undone(reviewer):
     reviewer.text.fill("There is a right pleural effusion.")
     reviewer.finding("Cardiomegaly").check()
-    expect(reviewer.messages).to_contain_text(has("The model now writes", "cardiomegaly", "right pleural effusion"))
+    expect(reviewer.messages).to_contain_text(has("The model now writes", "is enlarged", "right pleural effusion"))
     expect(reviewer.text).to_have_value("There is a right pleural effusion.")
     reviewer.press("Use the new text")
-    expect(reviewer.text).to_have_value(has("cardiomegaly", "right pleural effusion"))
+    expect(reviewer.text).to_have_value(has("is enlarged", "right pleural effusion"))
     reviewer.press("Undo")
     expect(reviewer.text).to_have_value("There is a right pleural effusion.")
 
@@ -247,11 +247,11 @@ def test_a_possible_finding_stays_possible_without_its_side(reviewer):
     reviewer.page.route("**/read", hedged, times=1)
     reviewer.open("02.png")
     reviewer.side("Pleural Effusion").select_option("")
-    expect(reviewer.text).to_have_value(has("There may be a pleural effusion"))
+    expect(reviewer.text).to_have_value(has("Possible effusion"))
     reviewer.key("a")
     reviewer.open("04.png")
     reviewer.side("Pleural Effusion").select_option("")
-    expect(reviewer.text).to_have_value(has("There is a pleural effusion"))
+    expect(reviewer.text).to_have_value(has(r"\. Effusion"))
     reviewer.press("Summary")
     assert [row["Pleural Effusion"] for row in rows_of(reviewer.export("Export the archive")[1])] == [-1, 1]
 
@@ -398,7 +398,7 @@ def test_the_archive_gives_each_study_its_images_and_trains_as_it_is(reviewer, c
     assert [archive.read(row["images"][0]) for row in rows[LISTED:]] == [NORMAL, LARGE_HEART]
     (tmp_path / name).write_bytes(content)
     words = ["--start_from", claims_home / "model", "--data_dir", tmp_path / name, "--output_dir", tmp_path / "tuned"]
-    assert main(["train", *map(str, words), "--epochs=1"]) == 0
+    assert main(["train", *map(str, words), "--epochs=1", "--least_examples=0"]) == 0
 
 
 def test_a_captioners_example_is_exported_with_its_image(visit, start, facets_home):

@@ -126,11 +126,12 @@ def test_from_a_folder_through_corrections_to_a_fine_tuned_model(visit, start, c
     (tmp_path / "manifest.jsonl").write_bytes(content)
     row = json.loads(content.splitlines()[1])
     assert (row["id"], row["Pneumothorax"], row["Cardiomegaly"], row["removed"]) == ("01.png", 1, 0, ["Cardiomegaly"])
-    assert "cardiomegaly" in row["model_text"] and "cardiomegaly" not in row["text"] and len(content.splitlines()) == 53
+    assert "is enlarged" in row["model_text"] and "is enlarged" not in row["text"] and len(content.splitlines()) == 53
 
     monkeypatch.chdir(tmp_path)
     model, data = str(claims_home / "model"), "--data_dir=manifest.jsonl"
-    assert main(["train", "--start_from", model, data, "--output_dir=tuned", "--epochs=1", "--learning_rate=1e-4"]) == 0
+    short = ["--epochs=1", "--learning_rate=1e-4", "--least_examples=0"]
+    assert main(["train", "--start_from", model, data, "--output_dir=tuned", *short]) == 0
     assert main(["calibrate", model, data, "--output_dir=calibrated"]) == 0
     assert main(["evaluate", "tuned", "--dataset=manifest", data, "--no-meteor", "--no-retrieval"]) == 0
     before, after = (radscribe.load_pipeline(each)(draw_sided(True, None, 1))[0] for each in (model, Path("tuned")))
