@@ -114,11 +114,11 @@ def test_a_model_that_samples_stays_in_torch_and_leaves_no_folder(exported, monk
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_a_vocabulary_rewords_one_run_and_leaves_the_cache_alone(backend, command, exported, capsys):
     draw_sided(True, None, seed=1000).save("heart.png")
-    sentences = {"present": "The heart is enlarged.", "possible": "Possible cardiomegaly."}
+    sentences = {"present": "The cardiac shadow is enlarged.", "possible": "Possible cardiomegaly."}
     Path("own.yaml").write_text(json.dumps({"sentences": {"Cardiomegaly": sentences}}))
     line = f"generate model heart.png --json --detail verified --device cpu --backend {backend}"
     ((reworded,), used_onnx), ((plain,), _) = command(f"{line} --vocabulary own.yaml"), command(line)
-    assert "The heart is enlarged." in reworded["text"] and "The heart is enlarged." not in plain["text"]
+    assert "The cardiac shadow is enlarged." in reworded["text"] and "cardiac shadow" not in plain["text"]
     assert used_onnx == (backend == "auto") and exported.exists()
 
     command(f"{line} --vocabulary own.yaml --output out.jsonl")

@@ -121,7 +121,7 @@ def test_the_server_and_the_handler_agree_with_the_pipeline_on_an_unspecified_si
     with serving(pipeline) as ask:
         texts = [answer["generated_text"] for (answer,) in (ask(request)[1], handler(request))]
     assert texts == [pipeline(image, **parameters)[0]["generated_text"]] * 2
-    assert "effusion" in texts[0] and "left" not in texts[0].lower()
+    assert "effusion" in texts[0].lower() and "left" not in texts[0].lower()
 
 
 @pytest.mark.parametrize("headers", [{"Origin": "http://127.0.0.1:1"}, {"Host": "elsewhere.test"}])

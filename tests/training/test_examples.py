@@ -126,12 +126,11 @@ def test_the_collator_gives_the_loops_examples(home, data, request, tmp_path, mo
 @pytest.mark.parametrize("stores_its_wording", [True, False])
 def test_the_collator_teaches_no_size_name_or_placeholder(claims_home, stores_its_wording):
     pipe = radscribe.load_pipeline(claims_home / "model")
-    if not stores_its_wording:
-        pipe.model.config.wording = None
+    if not stores_its_wording:  # as an earlier release's model, whose decoder reads only claims
+        pipe.model.config.wording, pipe.model.config.decoder_sees_image = None, False
     text = "There is a stable 3 cm left pleural effusion. No pneumothorax. Signed by Dr Lee."
     rows = [{"image": draw(True, True), "text": each} for each in (text, "Report pending")]
     batch = radscribe.StudyCollator(pipe.processor, pipe.model.config)(rows)
     sections = pipe.processor.decode_sections(batch["labels"][0])
-    assert sections["findings"].startswith("There is a left pleural effusion.")
-    assert sections["findings"].endswith("No pneumothorax.") and sections["impression"] == "Left pleural effusion."
+    assert sections == {"findings": "There is a left pleural effusion. No pneumothorax.", "impression": ""}
     assert (batch["labels"][1] == -100).all() and (batch["finding_labels"][1] == UNKNOWN).all()

@@ -71,7 +71,7 @@ def _settings(plan: Plan) -> tuple[object, ...]:
     """All that `run_studies` and its checks read of a plan. Runs that differ in nothing else share their studies."""
     recipe = plan.recipe
     checked = recipe.training.best_by, recipe.training.fit_label_head, recipe.self_critical, bool(plan.base)
-    model = plan.findings, plan.vocabulary.definition, bool(plan.setting("region_scorers"))
+    model = plan.findings, plan.vocabulary.definition, plan.setting("claims"), bool(plan.setting("region_scorers"))
     return recipe.data, recipe.text, *checked, *model
 
 
