@@ -8,6 +8,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
+import transformers
 from filelock import FileLock
 from helpers import CASES, DINO, KINDS, dicom, draw, report, tiny_bart, tiny_recipe, write_iu_xray, write_roco
 from labelled_data import claims_recipe, write_nih, write_sided_manifest
@@ -146,6 +147,7 @@ def hub(tmp_path, monkeypatch):
     files = server.url + "/{repo_id}/resolve/{revision}/{filename}"  # fixed at import, from the endpoint of that time
     monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(transformers.utils.hub, "_hf_api", None)  # it keeps the endpoint of its first use
     monkeypatch.setattr(publishing, "HfApi", functools.partial(huggingface_hub.HfApi, endpoint=server.url))
     draw(True, False).save("image.png")
     Path("image.dcm").write_bytes(dicom(np.asarray(draw(True, False)), PatientName="Secret^Name"))
