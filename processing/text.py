@@ -147,6 +147,8 @@ def to_prose(text: str, casing: Mapping[str, str], decimal_comma: bool = False) 
     prose = _with_capitals(pieces[0])
     for heading, rest in zip(pieces[1::2], pieces[2::2], strict=True):
         if heading.lower() in casing:
+            while (inner := HEADING.match(rest)) and inner[1].lower() in casing:  # nothing stands under the first
+                heading, rest = inner[1], rest[inner.end() :]
             prose += f"{casing[heading.lower()]} {_with_capitals(rest)}"
         else:
             prose += _with_capitals(f"{heading} {rest}")

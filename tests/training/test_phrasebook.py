@@ -94,6 +94,7 @@ def test_headings_and_the_words_for_places_are_learned_and_kept_through_the_toke
     }
     casing = learn_casing(HEADED * 2)
     assert to_prose(" ".join(split_words(report["findings"])), casing) == report["findings"]
+    assert to_prose("lungs : pleura : no effusion .", casing) == "PLEURA: No effusion."
     assert to_prose("the heart is normal . note : no effusion .", casing) == "The heart is normal. Note: no effusion."
 
 

@@ -12,7 +12,7 @@ from radscribe.modeling import ADCNetConfig
 from radscribe.modeling.adcnet_claims import UNKNOWN, calibrated, study_thresholds
 from radscribe.training.heads.calibration import ErrorLimits
 from radscribe.training.heads.findings import FindingFit
-from radscribe.training.heads.thresholds import rule_out_threshold
+from radscribe.training.heads.thresholds import HeldOut, choose_thresholds, rule_out_threshold
 from radscribe.training.recipe import TrainingSection
 
 NAMES = ["Cardiomegaly", "Pleural Effusion", "Pneumothorax", "No Finding"]
@@ -156,3 +156,19 @@ def test_hedges_are_true_often_enough_unless_the_point_is_a_loose_one():
     points = {name: point["rates"] for name, point in calibrate(logits, labels).operating_points.items()}
     assert points["sensitive"]["hedged_precision"] < 0.31 <= points["balanced"]["hedged_precision"]
     assert points["balanced"]["hedged_claims"] >= 30
+
+
+@pytest.mark.parametrize(("studies", "stays"), [(100, True), (6000, False)])
+def test_fine_tuning_changes_a_verdict_and_a_threshold_only_on_enough_studies(studies, stays):
+    """The first finding's new scores have an AUROC just under the limit, and the earlier threshold is a poor one."""
+    config = calibrate(*simulated(3000))
+    config.finding_thresholds = [0.45] * len(NAMES)
+    logits, labels = simulated(studies, seed=3)
+    is_present = labels[:, 0] > 0
+    for rows, shift in ((is_present, 0.6), (~is_present, 0.0)):
+        logits[rows, 0] = torch.special.ndtri(torch.linspace(0.01, 0.99, int(rows.sum()))) + shift - 2
+    everyone = torch.ones(studies, dtype=torch.bool)
+    held_out = HeldOut(logits.sigmoid(), labels > 0, labels >= 0, ~everyone * 1, everyone, "a test", is_tuned=True)
+    choose_thresholds(config, held_out, ErrorLimits(SHARES, 0.1), GROUPS)
+    assert 0.65 < config.rule_outs["Cardiomegaly"]["auroc"] < 0.7
+    assert ("Cardiomegaly" not in config.unseen_findings, config.finding_thresholds[1] == 0.45) == (stays, stays)

@@ -234,6 +234,7 @@ def _fine_tuning_entries(name: str, changes: Entries) -> Entries:
         entries["training"] |= {} if fits_head else {key: rate / 2 for key, rate in rates.items() if rate}
     if config.capabilities.findings and config.claims and (is_plain or removes_unseen):
         entries["data"] |= inherited("data", "finding_edits") | {"least_examples": _EXAMPLES_FOR_A_WORDING}
+        entries["training"]["learning_rate"] *= 2  # the drawn findings keep it from forgetting
     elif config.capabilities.facets and config.detail == "verified" and not is_plain:
         entries["model"]["config"] = {"detail": "full"}
     return entries

@@ -180,7 +180,9 @@ class FindingFit(HeadFit):
         area = _mean_auroc(probabilities, present, calibrating)
         logger.info("label head: cross-validated AUROC %.3f", area)
 
-        held_out = HeldOut(probabilities, present, counted, sources, sources == 0, CROSS_VALIDATION, inherited)
+        held_out = HeldOut(
+            probabilities, present, counted, sources, sources == 0, CROSS_VALIDATION, inherited, not is_new
+        )
         choose_thresholds(config, held_out.only(whole), limits, self._groups())
 
     def _add_probe(self, samples: _Samples, probe: Probe, present: Tensor, counted: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import median_low
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class HeldOut:
         is_main: Which studies are like those that the model is for. They alone set the operating points.
         measured_on: What the studies are, for the card.
         inherited: The findings that the head reads as the model that it started from did. They keep its thresholds.
+        is_tuned: The head started from a calibrated one, whose choices stay unless these studies clearly show better.
     """
 
     probabilities: Tensor
@@ -43,10 +45,16 @@ class HeldOut:
     is_main: Tensor
     measured_on: str
     inherited: Collection[str] = ()
+    is_tuned: bool = False
 
     def only(self, rows: Tensor) -> "HeldOut":
         tensors: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)}
         return replace(self, **tensors)
+
+
+def _noise(cases: int) -> float:
+    """About how far a share that is measured on so many cases lies from the true one."""
+    return 0.5 / math.sqrt(max(cases, 1))
 
 
 def inherited_findings(config: ADCNetConfig, cases: Tensor, miss_rate: float) -> list[str]:
@@ -104,7 +112,9 @@ class _Studies:
         self.normal = self.counted.any(1) & ~self.abnormal
         self.gates = torch.cat([torch.zeros(1), self.expected[self.normal].sort().values + 1e-4])
 
-    def best_point(self, false_alarms: float, true_hedges: float, fixed: Mapping[int, float]) -> _Point:
+    def best_point(
+        self, false_alarms: float, true_hedges: float, fixed: Mapping[int, float], earlier: float | None
+    ) -> _Point:
         """It calls at most this share of the normal studies abnormal, and within that has the best micro-F1.
 
         F1 alone is no safe guide: its best threshold calls half of the healthy patients ill.
@@ -112,6 +122,7 @@ class _Studies:
         Args:
             true_hedges: The share of hedged claims that must be true too, which comes before F1.
             fixed: By their places, the findings that keep a threshold of their own.
+            earlier: The threshold so far, which stays if another one's F1 is higher only by chance.
         """
 
         def rank(point: _Point) -> tuple[float, float, float]:
@@ -120,9 +131,15 @@ class _Studies:
             shortfall = max(true_hedges - rates.hedged_precision, 0) if rates.hedged_claims >= _LEAST_HEDGES else 0
             return -excess, -shortfall, rates.f1
 
-        places = range(self.present.shape[1])
-        choices = ([fixed.get(place, threshold) for place in places] for threshold in _THRESHOLDS)
-        return max((self._point(thresholds, false_alarms) for thresholds in choices), key=rank)
+        def point_at(threshold: float) -> _Point:
+            return self._point([fixed.get(place, threshold) for place in range(self.present.shape[1])], false_alarms)
+
+        best = max(map(point_at, _THRESHOLDS), key=rank)
+        if earlier is not None:
+            kept = point_at(earlier)
+            if rank(kept)[0] >= rank(best)[0] and kept.rates.f1 >= best.rates.f1 - _noise(int(self.present.sum())):
+                return kept
+        return best
 
     def _point(self, thresholds: list[float], false_alarms: float) -> _Point:
         """With the lowest `expected_findings` that keeps to the share of false alarms."""
@@ -168,7 +185,8 @@ def choose_operating_points(config: ADCNetConfig, held_out: HeldOut, false_alarm
             for place, (finding, threshold) in enumerate(zip(config.finding_names, before, strict=True))
             if not is_labelled[finding] or finding in held_out.inherited
         }
-        best = studies.best_point(share, _TRUE_HEDGES if share <= false_alarms["balanced"] else 0.0, fixed)
+        earlier = median_low(before) if held_out.is_tuned and name in config.operating_points else None
+        best = studies.best_point(share, _TRUE_HEDGES if share <= false_alarms["balanced"] else 0.0, fixed, earlier)
         points[name] = {
             "thresholds": best.thresholds,
             "expected_findings": round(best.expected_findings, 4),
@@ -237,7 +255,9 @@ def choose_rule_outs(
                 bounds[name] = earlier
                 continue
         area = _mean_auroc(cases)
-        if area is not None:
+        was_judged = held_out.is_tuned and earlier and earlier.get("auroc") is not None
+        doubt = _noise(sum(len(each.true) for each in cases)) if was_judged else 0.0
+        if area is not None and abs(area - LEAST_AUROC) >= doubt:
             unseen = unseen | {name} if area < LEAST_AUROC else unseen - {name}
         is_blind = name in unseen or unseen.issuperset(group)
         bounds[name] = _bound(cases, 0.0 if is_blind else miss_rate, config.doubt_threshold if len(group) == 1 else 1.0)
