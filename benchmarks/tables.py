@@ -42,7 +42,6 @@ NIH = {
     "chance": "the same by chance",
     "box_overlap": "a claim's box overlaps the radiologist's (IoU)",
     "fixed_box_overlap": "the same for one fixed box for each finding",
-    "claims_with_boxes": "claims with both boxes",
 }
 
 Rows = list[list[str]]
@@ -186,7 +185,6 @@ TABLES: dict[str, Callable[[], Any]] = {
     "chest-points": operating_points,
     "chest-nih": lambda: over_seeds(by_split("nih"), NIH),
     "denials-verified": partial(denials, "default text", "verified text"),
-    "denials-full": partial(denials, "full text", "full text"),
     "denials-changed": partial(denials, "false denials from changed images", "false denials, by image"),
     "orientation": partial(denials, "orientation", "images"),
     "check-planted": partial(denials, "check on planted denials", "planted denial"),

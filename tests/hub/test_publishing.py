@@ -153,7 +153,7 @@ def test_a_space_goes_up_beside_its_model(hub, trained):
     space = hub.repos["spaces/org/chest"]
     assert card_of(hub.repos["org/chest"]).text.count(f"({hub.url}/spaces/org/chest)") == 1
     assert {"app.py", "radscribe/app/workbench.py", "model/model.safetensors"} <= space["files"].keys()
-    assert not any("starters/chest" in name or "checkpoints" in name for name in space["files"])
+    assert not any("-small/" in name or "checkpoints" in name for name in space["files"])
     needs = space["files"]["requirements.txt"].decode()
     assert (
         card_of(space).data.sdk == "gradio" and "gradio" in needs and "radscribe" not in needs and "pytest" not in needs

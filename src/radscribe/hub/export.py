@@ -24,7 +24,7 @@ from radscribe.folders import (
 from radscribe.inference.loading import has_frozen_tower, load_torch_pipeline, model_file
 from radscribe.processing import RadiologyReportPipeline
 from radscribe.processing.results import NOTICE
-from radscribe.starters import STARTERS
+from radscribe.starters import ADAPTER_BASES
 
 from .cards import loading_from, render_card
 from .model_files import add_endpoint_files, save_model
@@ -129,7 +129,8 @@ def write_space(model: str, folder: Path, name: str, allowed_words: Collection[s
 
 def _write_with_code(folder: Path, texts: dict[str, str]) -> None:
     """Write these files, and radscribe without its training and its starters, since it cannot be fetched there."""
-    left_out = shutil.ignore_patterns("__pycache__", "training", *_TOP_LEVEL_PACKAGES, *STARTERS)
+    starters = (starter.name for starter in ADAPTER_BASES.values())
+    left_out = shutil.ignore_patterns("__pycache__", "training", *_TOP_LEVEL_PACKAGES, *starters)
     with writing(folder):
         shutil.copytree(str(files("radscribe")), folder / "radscribe", ignore=left_out)
         for package in _TOP_LEVEL_PACKAGES:

@@ -29,7 +29,7 @@ from radscribe.folders import (
 from radscribe.inference.loading import read_config, stored_recipe
 from radscribe.modeling.familiarity import FAMILIARITY_FILE, Familiarity
 from radscribe.registration import FAMILIES
-from radscribe.starters import STARTERS
+from radscribe.starters import ADAPTER_BASES
 
 ALL_WORDS = "all"
 
@@ -202,7 +202,7 @@ def _learned_spellings(folder: Path) -> tuple[list[str], bool]:
 
 @functools.cache
 def _public_words() -> frozenset[str]:
-    return frozenset(word.lower() for folder in STARTERS.values() for word in _learned_spellings(folder)[0])
+    return frozenset(word.lower() for folder in ADAPTER_BASES.values() for word in _learned_spellings(folder)[0])
 
 
 def _without_repeats(words: Iterable[str]) -> list[str]:
