@@ -5,6 +5,7 @@ It gives verdicts (`check_report`, `check_caption`), and it mends a text until e
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ UNMEASURED = re.compile(
     r"|free (?:\w+ )?(?:air|gas)|pneumomediastin|subcutaneous|foreign bod|tubercul|\bairways?\b|pericardi",
     re.IGNORECASE,
 )
+# A decoder has begun one sentence and ended another, as in "Heart size and pulmonary edema."
+_LOOSE_SUBJECT = re.compile(r"(?:the )?(?:heart|heart size|lungs)(?: and|:) (?!.*\b(?:is|are|may|appears?)\b)", re.I)
 
 
 @dataclass(frozen=True)
@@ -214,16 +217,22 @@ def _mended(
 ) -> tuple[list[str], list[dict[str, str]]]:
     """A section's supported sentences, and the changes. A heading stays as long as anything under it does."""
     kept: list[str] = []
-    changes, waiting = [], ""
+    changes, waiting, seen = [], "", set[str]()
+    flagged = filter(evidence.is_flagged, _stated(text, vocabulary))
+    implied = frozenset().union(*(implied_by(name, vocabulary) for name in flagged))
     for statement in read_statements(text, vocabulary):
         heading, rest = part_heading(statement.text, vocabulary)
-        waiting = heading or waiting
+        waiting, stated = heading or waiting, statement.claims.stated
         reason = _fault(statement.text, statement.claims, evidence, vocabulary)
         if reason := reason or _lacks_own_sentence(rest, statement.claims, evidence, vocabulary):
             added = _new(_supported_parts(statement.claims, evidence, vocabulary, is_brief), kept, vocabulary)
             changes.append({"removed": statement.text, "added": " ".join(added), "reason": reason})
+        elif rest in seen or (stated and stated <= implied):  # as "a support device" beside "a tube"
+            added = []
+            changes.append({"removed": statement.text, "added": "", "reason": "Another sentence says this."})
         else:
-            added = [] if statement.text in kept else [rest]
+            added = [rest]
+        seen.update(added)
         if added and waiting:
             added[0], waiting = f"{waiting} {added[0]}", ""
         kept += added
@@ -252,19 +261,27 @@ def _fault(sentence: str, claims: Claims, evidence: Evidence, vocabulary: Vocabu
         return judgement.reason
     if claims.comparison or claims.measurement:
         return "The model neither compares nor measures."
+    if claims.denied and has_grade(sentence, vocabulary):
+        return "The model rules out a finding of any size, or none."
+    if claims.stated and _LOOSE_SUBJECT.match(part_heading(sentence, vocabulary)[1]):
+        return "This is not a whole sentence."
     for name in claims.stated:
         claim = claims.findings[name]
         if claim.grade:
             return f"The grade of {name} is not checked."
         if claim.zone and claim.zone != evidence.claims.get(name, {}).get("zone"):
             return f"The zone of {name} is not checked."
-        if (
-            claim.state == "present"
-            and evidence.certainty(name) == "possible"
-            and not _is_implied(name, claims, vocabulary)
-        ):
+        certainty = None if _is_implied(name, claims, vocabulary) else evidence.certainty(name)
+        if claim.state == "present" and certainty == "possible":
             return f"The model finds {name} only possible."
+        if claim.state == "uncertain" and certainty == "likely":
+            return f"The model finds {name} likely."
     return ""
+
+
+def has_grade(sentence: str, vocabulary: Vocabulary) -> bool:
+    """The reader gives a grade only to what is stated, and "no large effusion" has one too."""
+    return any(whole_words(pattern).search(sentence.casefold()) for pattern in vocabulary.cues.grades.values())
 
 
 def _is_implied(name: str, claims: Claims, vocabulary: Vocabulary) -> bool:
@@ -455,6 +472,7 @@ def denial_for(name: str, vocabulary: Vocabulary) -> str | None:
 def with_side(sentence: str, side: str | None) -> str:
     """A vocabulary's own sentence. Its part in square brackets stays only if there is a side to put in."""
     sentence = re.sub(r"\[([^][]*)\]", r"\1" if side else "", sentence).replace("{side}", side or "")
+    sentence = re.sub(r"\bon the bilateral(?: side)?\b", "on both sides", sentence)
     sentence = re.sub(r" (?=[.,])", "", " ".join(sentence.split()))
     return sentence[0].upper() + sentence[1:]
 
@@ -463,16 +481,20 @@ def check_own_sentences(vocabulary: Vocabulary) -> None:
     """Raise `ValueError` for a sentence of the vocabulary that says anything but what its key does."""
     states = {"present": "present", "possible": "uncertain", "absent": "absent"}
     for name, own in vocabulary.sentences.items():
-        for key, written in own.items():
-            sentence = with_side(written, None)
+        for (key, written), side in itertools.product(own.items(), (None, "left", "right", "bilateral")):
+            place = f"sentences.{name}.{key}: {written!r}"
+            if re.search(r"[][{}]", re.sub(r"\[[^][{}]*\{side\}[^][{}]*\]", "", written)):
+                raise ValueError(f"{place} may have braces and square brackets only as in '[ on the {{side}}]'")
+            sentence = with_side(written, side)
             claims = read_report(sentence, vocabulary)
-            claim, place = claims.findings.get(name), f"sentences.{name}.{key}: {written!r}"
+            claim = claims.findings.get(name)
             if claim is None or claim.state != states[key]:
                 raise ValueError(f"{place} is not read as {name}, {key}; add its words to the finding's phrases")
             others = claims.findings.keys() - {name} - implied_by(name, vocabulary)
             others |= claims.ruled_out - {name}
-            more = claim.side or claim.zone or claim.grade or claims.comparison or claims.measurement
-            if others or more or UNMEASURED.search(sentence) or len(read_statements(sentence, vocabulary)) > 1:
+            more = claim.side not in (None, side) or claim.zone or claims.comparison or claims.measurement
+            more = more or has_grade(sentence, vocabulary) or UNMEASURED.search(sentence)
+            if others or more or len(read_statements(sentence, vocabulary)) > 1:
                 raise ValueError(f"{place} must be one sentence of this finding alone, with no place, size or grade")
 
 

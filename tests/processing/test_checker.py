@@ -98,6 +98,23 @@ def test_a_verified_text_says_no_more_than_the_head(sentence):
     assert verify_report({"findings": sentence}, evidence, ENGLISH)[0] == {"findings": "There is atelectasis."}
 
 
+@pytest.mark.parametrize(
+    ("text", "verified"),
+    [
+        ("There may be edema.", "There is pulmonary edema."),
+        ("Heart size and pulmonary edema.", "There is pulmonary edema."),
+        ("Edema. No large effusion.", "Edema. No pleural effusion."),
+        ("LUNGS: Edema. PLEURA: Edema. No effusion.", "LUNGS: Edema. PLEURA: No effusion."),
+        ("Edema. There may be a support device. There may be a chest tube.", "Edema. There may be a chest tube."),
+    ],
+)
+def test_a_verified_text_says_each_claim_once_and_as_the_head_has_it(text, verified):
+    claims = {"Edema": claim("likely"), "Line or Tube": claim("possible"), "Support Devices": claim("possible")}
+    evidence = Evidence(claims | {"Pleural Effusion": claim("unlikely")}, {"Pleural Effusion": True})
+    sections, changes = verify_report({"findings": text}, evidence, ENGLISH)
+    assert sections == {"findings": verified} and len(changes) == 1
+
+
 def test_a_model_without_bounds_denies_nothing_and_its_silence_is_no_normal_report():
     evidence = Evidence({name: claim("unlikely") for name in ENGLISH.findings})
     (text,) = verify_report({"findings": "The lungs are clear. No pneumothorax."}, evidence, ENGLISH)[0].values()
@@ -218,6 +235,7 @@ def test_a_vocabularys_own_sentences_take_the_place_of_the_decoders():
         "impression": "Left pleural fluid collection.",
     }
     assert verify_report(sections, STUDY, own) == (sections, [])
+    assert sentences_for("Pleural Effusion", True, "bilateral", own)[0] == "Query pleural fluid on both sides."
 
 
 @pytest.mark.parametrize(
@@ -225,6 +243,10 @@ def test_a_vocabularys_own_sentences_take_the_place_of_the_decoders():
     [
         ({"Pleural Effusion": OWN | {"present": "The sulcus is wet."}}, "is not read as Pleural Effusion"),
         ({"Pleural Effusion": OWN | {"present": "Large effusion."}}, "no place, size or grade"),
+        ({"Pleural Effusion": OWN | {"present": "Effusion[, of 5 cm on the {side}]."}}, "no place, size or grade"),
+        ({"Pleural Effusion": OWN | {"present": "Effusion on the {side}."}}, "only as in"),
+        ({"Pleural Effusion": OWN | {"present": "Effusion[ on the {sied}]."}}, "only as in"),
+        ({"Pleural Effusion": {"absent": "No large effusion."}}, "no place, size or grade"),
         ({"Pleural Effusion": {"absent": "No effusion or pneumothorax."}}, "this finding alone"),
         ({"Pleural Effusion": {"present": "Effusion."}}, "both present and possible"),
         ({"Effusion": OWN}, "has no key 'Effusion'"),

@@ -15,19 +15,31 @@ from transformers import BertTokenizer
 import radscribe
 from radscribe.cli import main
 from radscribe.dataset_scripts import DataOptions, Study
+from radscribe.dataset_scripts.study import View
 from radscribe.evaluation import RunningOptions, ScoringOptions, evaluate_model
 from radscribe.hub.handler import read_views
 from radscribe.training.batches import Batcher
 from radscribe.training.recipe import DataSection, Recipe
 from radscribe.training.running import train
 from radscribe.training.sources import read_splits
+from radscribe.training.targets.augmentation import Augmentation
 
 
 def test_an_epoch_holds_each_source_as_often_as_its_weight_says():
     studies = [Study(str(number), source=source) for source in ("", "a", "b") for number in range(10)]
     data = Batcher(studies, tiny_processor("adcnet"), weights={"a": 2.5, "b": 0.3})
-    assert Counter(studies[index].source for index in data.epoch(0)) == {"": 10, "a": 25, "b": 3}
+    assert Counter(studies[index % 30].source for index in data.epoch(0)) == {"": 10, "a": 25, "b": 3}
     assert data.epoch(0) == data.epoch(0) != data.epoch(1)
+
+
+def test_each_copy_of_a_study_in_an_epoch_gets_its_own_random_changes(tmp_path):
+    draw(True, False).save(tmp_path / "a.png")
+    studies = [Study(name, (View("", str(tmp_path / "a.png")),), text="No effusion.") for name in "ab"]
+    data = Batcher(studies, tiny_processor("adcnet"), augmentation=Augmentation(noise=0.1), weights={"": 3})
+    data.examples = lambda studies, seeds, epoch: {"seeds": seeds}
+    batch = data.batch(data.epoch(0))
+    assert batch["studies"].tolist() == [0, 1] * 3
+    assert len(set(batch["seeds"])) == len(batch["pixel_values"].unique(dim=0)) == 6
 
 
 def test_no_patient_of_any_held_out_split_is_trained_on(tmp_path, caplog):

@@ -102,6 +102,13 @@ def test_a_word_of_too_few_patients_enters_no_vocabulary(tokenizer):
     assert "doppler" in learned and not re.search("zy|yb|bu|ul|ls|sk|ki", learned)
 
 
+def test_a_heading_of_too_few_patients_is_not_learned_though_its_words_are():
+    studies = [Study(name, text="LUNGS: The diaphragm rose. The lung is white.") for name in "abc"]
+    studies += [Study(name, text="Rose White: The lung is white.", group="d") for name in "de"]
+    _, processor = assemble(resolve(Recipe.model_validate(tiny_recipe("adcnet"))), studies)
+    assert processor.casing == {"lungs:": "LUNGS:"}
+
+
 def write_private_reports(folder):
     """One radiologist signs them all. One patient has many studies, whose reports name him without a title."""
     folder.mkdir()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from radscribe.dataset_scripts.files import default_cache_dir
+from radscribe.dataset_scripts.files import default_cache_dir, private_folder
 from radscribe.dataset_scripts.study import Study
 from radscribe.modeling.layers import VisionTower
 from radscribe.processing import ImageError, RadiologyReportPipeline, RadscribeImageProcessor
@@ -33,7 +33,7 @@ def cached_features(
     Those of new and changed files are computed where `tower` is, and the processes that ask at once share that work.
     """
     folder = (cache_dir or default_cache_dir()) / "features" / _fingerprint(tower, images, precision)
-    store = RowStore(folder, paths)
+    store = RowStore(private_folder(folder), paths)
     store.complete(lambda files: _compute(files, tower, images, precision), "tower features")
     return {path: row.view("<f2").reshape(tower.grid**2, tower.width) for path, row in store.items()}
 

@@ -25,6 +25,7 @@ from radscribe.starters import TOWER_FILE, TOWER_PREFIX, base_name
 
 from .adapters import apply_adapter, base_of, find_file
 from .pipelines import is_onnx_folder, locate, read_stored_recipe, refuse_onnx_folder
+from .precision import default_device
 from .pretrained import fetch_model, quiet_loading
 
 
@@ -86,6 +87,8 @@ def load_torch_pipeline(
 ) -> RadiologyReportPipeline:
     """`load_pipeline`, for work that an ONNX folder cannot do."""
     loaded, processor = load_model(model, dtype)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():  # a pipeline then ignores its device
+        loaded.to({None: default_device(), -1: "cpu"}.get(device, device))
     pipeline = RadiologyReportPipeline(model=loaded, processor=processor, task=TASK, device=device)
     optimize(pipeline.model)
     return pipeline

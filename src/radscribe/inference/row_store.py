@@ -102,12 +102,16 @@ class RowStore(Mapping[str, np.ndarray]):
             self._write(pa.RecordBatch.from_pylist(held, _SCHEMA), scratch)
 
     def _write(self, shard: pa.RecordBatch, scratch: Path) -> None:
-        if shard.num_rows:
-            with writing(self.folder):
+        if not shard.num_rows:
+            return
+        with writing(self.folder):
+            try:
                 with scratch.open("wb") as file, pa.ipc.new_file(file, _SCHEMA) as writer:
                     writer.write_batch(shard)
                 flush(scratch)
                 scratch.replace(self.folder / f"{uuid.uuid4().hex}.arrow")
+            finally:
+                scratch.unlink(missing_ok=True)  # a full disk gets its room back
 
     def _drop_outdated(self) -> None:
         """The rows of changed files give their room back. No process leaves this while another is replacing a shard."""

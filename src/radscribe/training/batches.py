@@ -88,14 +88,18 @@ class Batcher:
     reported: set[str] = field(default_factory=set)
 
     def epoch(self, seed: int) -> list[int]:
-        """The studies of one epoch. Its length is the same for every seed."""
+        """The studies of one epoch. Its length is the same for every seed.
+
+        Each further copy of a study has an index that is `len(studies)` higher, and so gets other random changes.
+        """
         by_source: dict[str, list[int]] = {}
         for index, study in enumerate(self.studies):
             by_source.setdefault(study.source, []).append(index)
         members = []
         for source, indices in by_source.items():
             copies, rest = divmod(round(self.weights.get(source, 1.0) * len(indices)), len(indices))
-            members += indices * copies + random.Random(seed).sample(indices, rest)
+            for copy, chosen in enumerate([*[indices] * copies, random.Random(seed).sample(indices, rest)]):
+                members += [index + copy * len(self.studies) for index in chosen]
         return members
 
     def batch(self, indices: Sequence[int], epoch: int = 0) -> Batch:
@@ -108,8 +112,9 @@ class Batcher:
         Args:
             unreadable: Gains the cause for each study that gives up its place.
         """
-        seed = mixed_seed(self.seed, epoch)
-        shown = [self._first_readable(index, seed, unreadable) for index in indices]
+        count = len(self.studies)
+        seeds = [mixed_seed(self.seed, epoch, index // count) for index in indices]
+        shown = [self._first_readable(index % count, s, unreadable) for index, s in zip(indices, seeds, strict=True)]
         used, studies = [each.place for each in shown], [each.study for each in shown]
         if self.features is None:
             batch = self.processor.stack_studies(_same_channels([each.views for each in shown]))
@@ -118,7 +123,7 @@ class Batcher:
         if self.context_dropout is not None:
             batch |= self.processor(indication=[study.indication for study in studies])
         if self.examples:
-            batch |= self.examples(studies, [mixed_seed(seed, index, 1) for index in used], epoch)
+            batch |= self.examples(studies, [mixed_seed(*pair, 1) for pair in zip(seeds, used, strict=True)], epoch)
         if self.locates:
             rows = [torch.tensor(lateral_row(each.study)[: len(each.views)]) for each in shown]
             batch |= {"side_targets": self.sides(used), "lateral_views": pad_sequence(rows, True, padding_value=-1)}

@@ -161,7 +161,7 @@ class Stepper:
         settings, rank, world = self.settings, self.accelerator.process_index, self.accelerator.num_processes
         seed, parts = mixed_seed(settings.seed, epoch), settings.accumulation_steps
         members = self.data.epoch(seed)
-        studies = [self.data.studies[index] for index in members]
+        studies = [self.data.studies[index % len(self.data.studies)] for index in members]
         whole = epoch_batches(studies, settings.batch_size, seed, settings.group_by_length)
         left = [[members[place] for place in batch] for batch in whole[position:][: self.last - step]]
         shares = [batch[part::parts][rank::world] for batch in left for part in range(parts)]

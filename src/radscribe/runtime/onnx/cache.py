@@ -53,7 +53,7 @@ class OnnxCache:
                     return folder
                 shutil.rmtree(scratch, ignore_errors=True)  # a killed process leaves one
                 try:
-                    scratch.mkdir()
+                    scratch.mkdir(0o700)  # the model may be private
                     write(scratch)
                     flush(*scratch.iterdir())
                     self._make_room()

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from radscribe.processing.reader import read_report
-from radscribe.processing.text import REDACTED, TOKEN
+from radscribe.processing.text import HEADING, REDACTED, TOKEN
 
 LEAST_PATIENTS = 3
 
@@ -213,10 +213,18 @@ def least_patients(patients: int) -> int:
 
 
 def without_rare_words(texts: Sequence[str], patients: Sequence[str]) -> list[str]:
-    """The texts with a mask for each word that too few patients' texts have. `patients` says whose each text is."""
+    """The texts with a mask for each word that too few patients' texts have. `patients` says whose each text is.
+
+    A model learns the spelling of whole headings, so a rare one gets a mask too, even if each of its words is common.
+    """
     words_of: defaultdict[str, set[str]] = defaultdict(set)
     for text, patient in zip(texts, patients, strict=True):
-        words_of[patient].update(word.lower() for word in re.findall(TOKEN, text))
+        words_of[patient].update(word.lower() for word in (*re.findall(TOKEN, text), *HEADING.findall(text)))
     counts = Counter(word for words in words_of.values() for word in words)
     least = least_patients(len(words_of))
-    return [re.sub(TOKEN, lambda word: word[0] if counts[word[0].lower()] >= least else f" {_MASK} ", t) for t in texts]
+
+    def masked(text: str) -> str:
+        text = re.sub(TOKEN, lambda word: word[0] if counts[word[0].lower()] >= least else f" {_MASK} ", text)
+        return HEADING.sub(lambda at: at[0] if counts[at[1].lower()] >= least else f"{at[1][:-1]} {_MASK}: ", text)
+
+    return list(map(masked, texts))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from radscribe.processing.checker import UNMEASURED
+from radscribe.processing.checker import UNMEASURED, has_grade
 from radscribe.processing.reader import read_report
 from radscribe.processing.text import REDACTED
 from radscribe.processing.vocabulary import ENGLISH, Vocabulary
@@ -106,7 +106,7 @@ def is_checkable(sentence: Sentence, vocabulary: Vocabulary) -> bool:
         return False
     if len(text.split()) > _MOST_WORDS or any(each.search(text) for each in (REDACTED, _SAYS_MORE, _BAD_GRAMMAR)):
         return False
-    if UNMEASURED.search(text) or (meaning.denied and _ONE_SIDE.search(text)):
+    if UNMEASURED.search(text) or (meaning.denied and (_ONE_SIDE.search(text) or has_grade(text, vocabulary))):
         return False
     if meaning.stated and _SEVERAL.search(text) and all(each.side != "bilateral" for each in meaning.stated):
         return False
