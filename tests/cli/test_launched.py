@@ -7,10 +7,12 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
+import torch
 from accelerate import PartialState
 from forked import PROCESSES, free_port
 from helpers import CASES, draw, report, write_csv
 
+from radscribe import load_pipeline
 from radscribe.cli import main
 from radscribe.processing.results import StudyPipeline
 
@@ -44,6 +46,17 @@ def in_two_processes(lines):
         process.join(240)
         process.kill()
     return [json.loads(Path(f"{rank}.json").read_text()) for rank in "01"]
+
+
+@pytest.mark.slow
+def test_a_model_goes_to_its_device_in_a_group_of_processes(trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path / 'group'}", rank=0, world_size=1)
+    try:
+        pipeline = load_pipeline(trained["adcnet"], device="meta")  # it stands for a GPU
+    finally:
+        torch.distributed.destroy_process_group()
+    assert pipeline.device.type == pipeline.model.device.type == "meta"
 
 
 @pytest.mark.slow

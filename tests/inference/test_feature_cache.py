@@ -49,6 +49,7 @@ def test_a_changed_image_takes_its_old_place_and_other_settings_get_their_own(pa
     draw(True, True, seed=99).save(paths[3])
     assert check(paths, tower, cache) == check(paths[::-2], tower, cache) == before
     assert len(check(paths, tower, cache, RadscribeImageProcessor("squash", 32, 32, equalize=True))) == 2
+    assert sys.platform == "win32" or {folder.stat().st_mode & 0o777 for folder in before} == {0o700}
 
 
 def test_an_image_that_has_gone_bad_has_no_features(paths, tower, tmp_path):

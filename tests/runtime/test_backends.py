@@ -191,6 +191,7 @@ def test_only_a_long_job_of_a_real_model_builds_a_folder_and_only_once(builds, c
         patch.setattr(engines, "_FEWEST_WEIGHTS", 10**6)
         assert not command(GENERATE)[1] and not builds
     assert command(GENERATE)[1] and command(GENERATE)[1] and len(builds) == 1
+    assert os.name == "nt" or [folder.stat().st_mode & 0o777 for folder in OnnxCache().root.glob("*-*-*")] == [0o700]
 
 
 def test_a_build_that_was_cut_short_leaves_nothing_to_run(builds, monkeypatch):
