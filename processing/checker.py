@@ -492,9 +492,9 @@ def check_own_sentences(vocabulary: Vocabulary) -> None:
                 raise ValueError(f"{place} is not read as {name}, {key}; add its words to the finding's phrases")
             others = claims.findings.keys() - {name} - implied_by(name, vocabulary)
             others |= claims.ruled_out - {name}
-            more = claim.side not in (None, side) or claim.zone or claims.comparison or claims.measurement
-            more = more or has_grade(sentence, vocabulary) or UNMEASURED.search(sentence)
-            if others or more or len(read_statements(sentence, vocabulary)) > 1:
+            placed = claim.side not in (None, side) or claim.zone or claims.comparison
+            sized = claims.measurement or has_grade(sentence, vocabulary) or UNMEASURED.search(sentence)
+            if others or placed or sized or len(read_statements(sentence, vocabulary)) > 1:
                 raise ValueError(f"{place} must be one sentence of this finding alone, with no place, size or grade")
 
 
