@@ -12,6 +12,7 @@ from helpers import tiny_recipe
 from radscribe.cli import main
 from radscribe.training import Sweep, read_sweep, run_sweep
 from radscribe.training import sweeps as sweep_runs
+from radscribe.training.processes import StoppedError
 
 
 @pytest.mark.slow
@@ -41,6 +42,18 @@ def test_a_run_is_a_process_whose_status_tells_whether_it_failed():
         True,
         False,
     ]
+
+
+def test_a_sweep_that_is_told_to_stop_lets_its_run_save_and_end(tmp_path):
+    run = """
+import os, pathlib, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(pathlib.Path(sys.argv[1]).write_text("saved")))
+os.kill(os.getppid(), signal.SIGTERM)
+time.sleep(30)
+"""
+    with pytest.raises(StoppedError):
+        sweep_runs._execute([sys.executable, "-c", run, str(tmp_path / "checkpoint")])
+    assert (tmp_path / "checkpoint").read_text() == "saved"
 
 
 def test_two_sweeps_at_once_train_their_common_run_once(drawn_data, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import logging
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -243,6 +244,7 @@ def sweep_recipe(arguments: argparse.Namespace) -> int:
     """Train and score a recipe over seeds and settings, skipping finished runs."""
     from radscribe.evaluation.paper_tables import format_paper_table
     from radscribe.evaluation.rendering import format_comparison
+    from radscribe.training.processes import StoppedError
     from radscribe.training.recipe_files import parse_yaml
     from radscribe.training.sweeps import is_finished, missing_parts, plan, read_sweep, run_sweep
 
@@ -263,7 +265,10 @@ def sweep_recipe(arguments: argparse.Namespace) -> int:
             print(line)
         return 0
     options = {name: getattr(arguments, name) for name in ("overrides", "cache_dir", "launcher")}
-    comparison = run_sweep(sweep, arguments.data_dir, arguments.output_dir, **options)
+    try:
+        comparison = run_sweep(sweep, arguments.data_dir, arguments.output_dir, **options)
+    except StoppedError:
+        return 128 + signal.SIGTERM
     print(format_paper_table(comparison) if sweep.paper else format_comparison(comparison, "text"))
     return 0
 

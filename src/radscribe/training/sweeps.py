@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,7 @@ from radscribe.evaluation.text_scores import meteor_command
 from radscribe.folders import RECIPE_FILE, user_path
 from radscribe.starters import STARTERS
 
+from .processes import StopSignal
 from .recipe import Recipe, Section
 from .recipe_files import RECIPES, as_overrides, changed_keys, explain_problem, load_recipe, read_yaml, recipe_yaml
 
@@ -305,6 +307,9 @@ def run_sweep(
     Args:
         overrides: Recipe keys for every run, with their values as a command line writes them.
         launcher: The command that starts each training, such as `accelerate launch --multi_gpu`.
+
+    Raises:
+        StoppedError: After SIGTERM, once the current run has ended.
     """
     trials, root = plan(sweep, overrides or {}, data_dir), Path(output_dir)
     waiting = [trial for trial in trials if not is_finished(sweep, trial, root)]
@@ -370,4 +375,13 @@ class _Runner:
 
 
 def _execute(command: list[str]) -> bool:
-    return subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0
+    """A signal to stop is passed on, so that the run writes its checkpoint and does not outlive the sweep."""
+    with StopSignal() as stop, subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not stop.received:
+            time.sleep(0.05)
+        if not stop.was_interrupt:  # a terminal sends Ctrl-C to the run itself
+            process.terminate()
+    if stop.was_interrupt:
+        raise KeyboardInterrupt
+    stop.check()
+    return process.returncode == 0

@@ -236,7 +236,9 @@ def _is_fixed(settings: TrainingSection) -> bool:
 
 
 def _frontal_length(inputs: Tensor) -> Tensor:
-    return inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean()
+    """The floors are for data with hardly a frontal view, and for copies of one image."""
+    frontal, whole = inputs[:, : inputs.shape[1] // 2].norm(dim=1).mean(), inputs.norm(dim=1).mean()
+    return frontal.maximum(whole / 4).clamp(min=1e-2)
 
 
 def _mix(inputs: Sequence[Tensor], present: Tensor, counted: Tensor, start: Tensor, pull: Tensor) -> Tensor:
