@@ -89,7 +89,7 @@ def test_any_change_to_the_settings_or_to_radscribe_is_noticed(start, mimic, mon
     assert start(*mimic)
     for section, change in (
         ("data", {"max_views": 2}),
-        ("text", {"remove_unseen": True}),
+        ("text", {"remove_unseen": not entries["text"]["remove_unseen"]}),
         ("model", {"vocabulary": {"findings": {"Hernia": {"phrases": ["invented"]}}}}),
     ):
         entries[section] |= change
