@@ -117,7 +117,7 @@ def test_the_guide_to_adding_a_data_set(python):
 
 
 def test_the_guide_to_transformers_own_tools(python):
-    draw(True, False).save("frontal.png")
+    read_image(get_testdata_file("RG1_UNCR.dcm")).save("frontal.png")
     for number in range(12):
         draw(*CASES[number % 4], seed=number).save(f"{number}.png")
     rows = [[n, f"{n}.png", report(*CASES[n % 4]), "train" if n < 10 else "validation"] for n in range(12)]
@@ -125,7 +125,8 @@ def test_the_guide_to_transformers_own_tools(python):
     assert [main(words) for _, *words in commands(OWN_TOOLS)] == [0]
     Path("use.py").write_text("\n".join([*(code for _, code in blocks(OWN_TOOLS, "python")), "print(texts)"]))
     *_, streamed, texts = python("use.py").splitlines()
-    assert "pneumothorax" in streamed and [text[0].isupper() for text in ast.literal_eval(texts)] == [True, True]
+    assert read_report(streamed).stated == {"Lung Opacity"}
+    assert [text[0].isupper() for text in ast.literal_eval(texts)] == [True, True]
     assert any(
         weight.any() for name, weight in load_file("my-adapter/adapter_model.safetensors").items() if "lora_B" in name
     )
