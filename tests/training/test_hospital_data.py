@@ -140,6 +140,27 @@ def test_the_indication_reaches_the_model_by_every_way_in(with_context, capsys):
 
 
 @pytest.mark.slow
+def test_reading_the_indication_does_not_make_a_fitted_head_find_more(claims_home, tmp_path):
+    def tuned(name, base=claims_home / "model", **settings):
+        train(start_from=base, data_dir=claims_home / "own", output_dir=tmp_path / name, max_steps=12, **settings)
+        return radscribe.load_pipeline(tmp_path / name)
+
+    normal = claims_home / "own/120-pa.png"
+    plain, told = tuned("plain"), tuned("told", use_context=True)
+    assert told(normal, indication="Dyspnea")[0]["findings"] == pytest.approx(plain(normal)[0]["findings"], abs=1e-5)
+    last = load_file(max((tmp_path / "told/checkpoints").glob("*/model.safetensors")))  # the best epoch may be 0
+    assert not last["encoder.context.to_findings.bias"].any()
+
+    # A head that already weighs the indication is not the one that the fit measures, so validation sets its thresholds.
+    told.model.encoder.context.to_findings.bias.data += 8
+    told.model.save_pretrained(tmp_path / "told")
+    assert told(normal)[0]["findings"]["Cardiomegaly"] > told.model.config.thresholds["Cardiomegaly"]
+    again = tuned("again", tmp_path / "told")
+    assert again.model.config.operating_points["balanced"]["rates"]["measured_on"] == "the validation split"
+    assert again(normal)[0]["findings"]["Cardiomegaly"] < again.model.config.thresholds["Cardiomegaly"]
+
+
+@pytest.mark.slow
 def test_the_control_shows_what_the_indication_alone_gives(with_context):
     def scored(**running):
         scoring = ScoringOptions(meteor=False, retrieval=False)

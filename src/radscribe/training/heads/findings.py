@@ -77,7 +77,15 @@ class FindingFit(HeadFit):
         return encoding.finding_logits.float()
 
     def freeze(self) -> None:
+        """The indication's evidence stays zero, since the loop's balanced loss would make it raise every finding."""
         self.model.encoder.label_head.requires_grad_(False)
+        if (context := self.model.encoder.context) is not None and not self._has_evidence():
+            context.to_findings.requires_grad_(False)
+
+    def _has_evidence(self) -> bool:
+        """Whether the head has learned from the indication, which the fit does not see."""
+        context = self.model.encoder.context
+        return context is not None and any(weight.any() for weight in context.to_findings.parameters())
 
     @torch.no_grad()
     def release(self) -> None:
@@ -114,12 +122,12 @@ class FindingFit(HeadFit):
 
     def _may_change(self, settings: TrainingSection) -> bool:
         """Whether the run can give a study other probabilities than the fit did."""
-        return settings.calibrate or settings.fit_thresholds or self.config.reads_context or not _is_fixed(settings)
+        return settings.calibrate or settings.fit_thresholds or self._has_evidence() or not _is_fixed(settings)
 
     def calibrate_on_validation(self, logits: Tensor, settings: TrainingSection) -> None:
-        """Unless the recipe asks for operating points, the same findings count as present as before."""
+        """The same findings stay present, unless operating points are asked for or the fit's do not hold."""
         config, limits = self.config, ErrorLimits.of(settings)
-        wants_points = settings.calibrate or settings.fit_thresholds
+        wants_points = settings.calibrate or settings.fit_thresholds or (_is_fixed(settings) and self._has_evidence())
         self.forget_bounds()  # they were another epoch's
         if self._may_change(settings) or not config.operating_points:
             config.rule_outs = {}

@@ -1,4 +1,4 @@
-# The model of chest-small, which also reads the indication. It needs neither NIH nor the indexers' coding.
+# The model of chest-small, whose decoder also reads the indication. It needs neither NIH nor the indexers' coding.
 version: 1
 extends: adcnet-claims-cpu
 card: adcnet-context-cpu
