@@ -76,6 +76,26 @@ def operating_points() -> Rows:
     return [["score", *POINTS], *rows]
 
 
+def context() -> Rows:
+    scores = ("bleu4", "rougeL", "mesh_finding_f1", "mesh_finding_precision", "mesh_normal_called_abnormal")
+    rows = (
+        [name, *("-" if entry["metrics"].get(score) is None else f"{entry['metrics'][score]:.3f}" for score in scores)]
+        for name, entry in read("context")["systems"].items()
+    )
+    return [["input", *map(score_title, scores)], *rows]
+
+
+def sections() -> Rows:
+    shares = read("context")["sections_disagree"]
+    faults = {
+        "contradiction": "one section denies what the other states",
+        "impression_only": "the impression has a finding that the findings section lacks",
+        "findings_only": "the findings section has findings, and the impression has none",
+    }
+    rows = ([title, *(f"{entry[fault]:.1%}" for entry in shares.values())] for fault, title in faults.items())
+    return [["reports in which", *shares], *rows]
+
+
 def details() -> Rows:
     runs = [read(name)["metrics"] for name in ("caption-imageclef", "caption-full")]
     scores = ("caption_invented", "caption_disease_precision", "rouge1", "cider", "bertscore")
@@ -190,6 +210,8 @@ TABLES: dict[str, Callable[[], Any]] = {
     "check-planted": partial(denials, "check on planted denials", "planted denial"),
     "check-published": partial(denials, "check on CvT2DistilGPT2", "what `check` finds"),
     "caption-details": details,
+    "context": context,
+    "sections": sections,
     "chest-following": following,
     "chest-warnings": image_warnings,
     "caption-claims": lambda: score_rows(read("caption-imageclef"), [f"caption_{name}" for name in CAPTION_CLAIMS]),
