@@ -79,13 +79,12 @@ class FindingFit(HeadFit):
     def freeze(self) -> None:
         """The indication's evidence stays zero, since the loop's balanced loss would make it raise every finding."""
         self.model.encoder.label_head.requires_grad_(False)
-        if (context := self.model.encoder.context) is not None and not self._has_evidence():
-            context.to_findings.requires_grad_(False)
+        if self.config.reads_context and not self._has_evidence():
+            self.model.encoder.context.to_findings.requires_grad_(False)
 
     def _has_evidence(self) -> bool:
         """Whether the head has learned from the indication, which the fit does not see."""
-        context = self.model.encoder.context
-        return context is not None and any(weight.any() for weight in context.to_findings.parameters())
+        return self.config.reads_context and any(map(torch.any, self.model.encoder.context.to_findings.parameters()))
 
     @torch.no_grad()
     def release(self) -> None:
