@@ -51,6 +51,10 @@ def read(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 def over_seeds(columns: dict[str, tuple[str, str]], scores: dict[str, str]) -> Rows:
     """`columns` name a split and a way of `chest_claims.py`. A cell is the mean and deviation over seeds."""
 
@@ -78,10 +82,8 @@ def operating_points() -> Rows:
 
 def context() -> Rows:
     scores = ("bleu4", "rougeL", "mesh_finding_f1", "mesh_finding_precision", "mesh_normal_called_abnormal")
-    rows = (
-        [name, *("-" if entry["metrics"].get(score) is None else f"{entry['metrics'][score]:.3f}" for score in scores)]
-        for name, entry in read("context")["systems"].items()
-    )
+    systems = read("context")["systems"]
+    rows = ([name, *(figure(entry["metrics"].get(score)) for score in scores)] for name, entry in systems.items())
     return [["input", *map(score_title, scores)], *rows]
 
 
@@ -99,7 +101,7 @@ def sections() -> Rows:
 def details() -> Rows:
     runs = [read(name)["metrics"] for name in ("caption-imageclef", "caption-full")]
     scores = ("caption_invented", "caption_disease_precision", "rouge1", "cider", "bertscore")
-    rows = ([score_title(s), *("-" if entry[s] is None else f"{entry[s]:.3f}" for entry in runs)] for s in scores)
+    rows = ([score_title(s), *(figure(entry[s]) for entry in runs)] for s in scores)
     return [["score", "`verified`", "`full`"], *rows]
 
 
@@ -119,7 +121,7 @@ def experiment(name: str) -> Rows:
         distinct = ", ".join(str(run["distinct"]) for run in system["runs"])
         rows.append([f"`{system['name']}`", *map(cell, system["scores"].values()), f"{loss:.3f}", distinct])
     fixed = systems[0]["runs"][0]["controls"]["fixed"]
-    return [*rows, ["one fixed text", *("-" if fixed[n] is None else f"{fixed[n]:.3f}" for n in scores), "-", "1"]]
+    return [*rows, ["one fixed text", *(figure(fixed[n]) for n in scores), "-", "1"]]
 
 
 def by_modality() -> Rows:
@@ -139,7 +141,7 @@ def by_modality() -> Rows:
 
 def with_controls(name: str, scores: tuple[str, ...]) -> Rows:
     tests = (run := read(name))["controls"]["shuffled"]["p_model_no_better"]
-    last = ["p against shuffled", *(f"{tests[score]:.3f}" if score in tests else "-" for score in scores)]
+    last = ["p against shuffled", *(figure(tests.get(score)) for score in scores)]
     return [[*row, cell] for row, cell in zip(score_rows(run, scores), last, strict=True)]
 
 
