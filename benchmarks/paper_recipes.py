@@ -1,4 +1,4 @@
-"""Short runs of the papers' recipes, at full size: python benchmarks/paper_recipes.py RUN DATA_DIR OUTPUT_DIR
+"""Short runs of Swin-BART's recipe, at full size: python benchmarks/paper_recipes.py RUN DATA_DIR OUTPUT_DIR
 
 Each run trains (or resumes), is scored on the validation split, and is stored with its curves in
 results/paper-recipes/. The texts that it wrote stay in OUTPUT_DIR, beside their references.
@@ -18,7 +18,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from radscribe import load_pipeline
 from radscribe.dataset_scripts.loading import load_studies
 from radscribe.dataset_scripts.study import Study
-from radscribe.evaluation.clinical import CODED_FINDINGS, auroc, coded_findings
 from radscribe.inference.precision import choose_dtype, default_device
 from radscribe.processing.reader import named_modality
 from radscribe.training.heads import familiarity as familiar_images
@@ -28,32 +27,28 @@ from radscribe.training.run_folder import METRICS_FILE
 from radscribe.training.running import train
 
 STORED = Path(__file__).parent / "results" / "paper-recipes"
-_CHEST = {"tower": "timm/resnet50.a1_in1k", "epochs": "4", "learning_rate": "2e-4", "tower_learning_rate": "1e-4"}
-_CHEST |= dict.fromkeys(("image_mean", "image_std"), "[0.5, 0.5, 0.5]")  # the paper's, and not that tower's own
+RECIPE = "swin-bart-roco"
 _CAPTION = {"tower": "microsoft/swin-base-patch4-window7-224", "embeddings": "google-bert/bert-base-uncased"}
 _CAPTION |= {"learning_rate": "5e-5", "encoder_learning_rate": "2e-4", "max_validation_studies": "8"}
 _COSINE = _CAPTION | {"epochs": "1", "tower_learning_rate": "1e-4"}  # an epoch of the 3,699 figures is 462 steps
 _CONSTANT = _CAPTION | {"max_steps": "462", "schedule": "exponential", "warmup_steps": "0", "max_grad_norm": "null"}
 _OWN, _MAPPED = {"embeddings": "null", "domain_tokens": "0"}, {"transplant": "mapped"}
 RUNS = {
-    "adcnet-iu": ("adcnet-iu", _CHEST),
-    "swin-bart-roco": ("swin-bart-roco", _COSINE),
-    "swin-bart-own-embeddings": ("swin-bart-roco", _COSINE | _OWN),
-    "swin-bart-constant": ("swin-bart-roco", _CONSTANT),
-    "swin-bart-constant-mapped": ("swin-bart-roco", _CONSTANT | _MAPPED),
+    "swin-bart-roco": _COSINE,
+    "swin-bart-own-embeddings": _COSINE | _OWN,
+    "swin-bart-constant": _CONSTANT,
+    "swin-bart-constant-mapped": _CONSTANT | _MAPPED,
 }
 _WATCHING = {"trackers": "tensorboard", "log_steps": "1", "keep_checkpoints": "1", "num_workers": "0"}
 _BATCH_SIZE, _STEPS_PER_POINT, _RESAMPLES = 8, 10, 2000
 
 
 def curves(folder: Path) -> dict[str, Any]:
-    """The training losses, as means over ten steps, and each validation's scores."""
+    """The training loss, as means over ten steps, and each validation's scores."""
     events = EventAccumulator(str(folder / "logs/radscribe"), {"scalars": 0}).Reload()
-    losses = {}
-    for tag in set(events.Tags()["scalars"]) & {"train/text", "train/anomaly", "train/contrastive"}:
-        values = list({event.step: event.value for event in events.Scalars(tag)}.values())  # a resume repeats steps
-        starts = range(0, len(values), _STEPS_PER_POINT)
-        losses[tag.removeprefix("train/")] = [round(fmean(values[at : at + _STEPS_PER_POINT]), 3) for at in starts]
+    values = list({event.step: event.value for event in events.Scalars("train/text")}.values())  # resuming repeats some
+    starts = range(0, len(values), _STEPS_PER_POINT)
+    losses = {"text": [round(fmean(values[at : at + _STEPS_PER_POINT]), 3) for at in starts]}
     epochs = map(json.loads, (folder / METRICS_FILE).read_text(encoding="utf-8").splitlines())
     return {"training": losses, "validation": [{"step": each["step"], **each["validation"]} for each in epochs]}
 
@@ -64,14 +59,11 @@ def measure(folder: Path, studies: list[Study]) -> dict[str, Any]:
     pipeline = load_pipeline(folder, dtype=choose_dtype("auto", default_device()))
     model, processor = pipeline.model, pipeline.processor
     processor.max_text_length = 1024
-    texts, probabilities, nats, tokens = [], [], [], 0
+    texts, nats, tokens = [], [], 0
     for start in range(0, len(studies), _BATCH_SIZE):
         batch = studies[start : start + _BATCH_SIZE]
         encoding = model.get_encoder()(**processor(images=[list(study.images) for study in batch]).to(model.device))
         texts += processor.batch_decode(model.generate(encoder_outputs=encoding))
-        if model.config.capabilities.findings:
-            rows = encoding.finding_probabilities.tolist()
-            probabilities += [dict(zip(model.config.thresholds, row, strict=True)) for row in rows]
         pair = []
         for shift in (0, 1):
             targets = [studies[start + row - shift].text for row in range(len(batch))]
@@ -87,7 +79,8 @@ def measure(folder: Path, studies: list[Study]) -> dict[str, Any]:
 
     right, shuffled = np.array(nats)[:, 0], np.roll(np.array(nats)[:, 1], -1)
     gains = np.random.default_rng(0).choice(shuffled - right, (_RESAMPLES, len(right))).sum(1) / tokens
-    scores = {
+    named = [(named_modality(text), named_modality(reference)) for text, reference in pairs]
+    return {
         "studies": len(studies),
         "text_loss": right.sum() / tokens,
         "text_loss_shuffled": shuffled.sum() / tokens,
@@ -96,21 +89,12 @@ def measure(folder: Path, studies: list[Study]) -> dict[str, Any]:
         "distinct_texts": len(set(texts)),
         "stuttering": fmean(map(stutters, texts)),
         "stuttering_references": fmean(map(stutters, references)),
+        "modality_accuracy": fmean(said == true for said, true in named if true),
     }
-    if not model.config.capabilities.findings:
-        named = [(named_modality(text), named_modality(reference)) for text, reference in pairs]
-        return scores | {"modality_accuracy": fmean(said == true for said, true in named if true)}
-    coded = [coded_findings(study.details["mesh"]) for study in studies]
-    areas = {
-        name: float(auroc(np.array([row[name] for row in probabilities]), np.array([name in row for row in coded])))
-        for name in CODED_FINDINGS[:4]
-    }
-    return scores | {"mesh_auroc": areas, "mesh_auroc_4": fmean(areas.values())}
 
 
 def main(run: str, data_dir: Path, output_dir: Path) -> None:
-    name, changes = RUNS[run]
-    recipe = load_recipe(name, changes | _WATCHING)
+    recipe = load_recipe(RECIPE, RUNS[run] | _WATCHING)
     # The statistics for the unfamiliar-image warning play no part in learning, and on a CPU take as long as the run.
     familiar_images._IMAGES = {"train": 16, "validation": 8}
     best = train(recipe, data_dir, output_dir, resume=True)
@@ -118,7 +102,7 @@ def main(run: str, data_dir: Path, output_dir: Path) -> None:
     (studies,) = load_studies(recipe.data.dataset, data_dir, recipe.data, ["validation"])
     scores = measure(output_dir, [study.with_first_views(recipe.data.max_views) for study in studies])
     facts = json.loads((output_dir / "training.json").read_text(encoding="utf-8"))
-    stored = {"recipe": name, "changes": changes, "best_step": best["step"], "scores": scores}
+    stored = {"recipe": RECIPE, "changes": RUNS[run], "best_step": best["step"], "scores": scores}
     stored |= {key: facts[key] for key in ("train_studies", "device", "mixed_precision", "versions")}
     STORED.mkdir(exist_ok=True)
     (STORED / f"{run}.json").write_text(json.dumps(stored | {"curves": curves(output_dir)}) + "\n", encoding="utf-8")

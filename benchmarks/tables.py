@@ -175,18 +175,34 @@ def image_warnings() -> Rows:
     return [["images", "number", "with a warning", "refused"], *rows]
 
 
-def paper_adcnet() -> Rows:
-    run = read("paper-recipes/adcnet-iu")
-    scores, losses = run["scores"], (f"{epoch['text_loss']:.2f}" for epoch in run["curves"]["validation"])
-    return [
-        ["score", "value"],
-        ["validation loss after each epoch", ", ".join(losses)],
-        *([f"head AUROC, {name}", f"{area:.2f}"] for name, area in scores["mesh_auroc"].items()),
-        ["text loss with the right images", f"{scores['text_loss']:.3f}"],
-        ["text loss with shuffled images", f"{scores['text_loss_shuffled']:.3f}"],
-        ["95% interval of that gap", "[{:.3f}, {:.3f}]".format(*scores["gain_interval"])],
-        ["distinct texts", str(scores["distinct_texts"])],
-    ]
+def paper_adcnet_curve() -> Rows:
+    """From a copy of the run's `metrics.jsonl`."""
+    shown = {"text_loss": "validation loss", "bleu4": "BLEU-4", "bleu4_shuffled": "BLEU-4, shuffled"}
+    shown |= {"finding_f1": "the text's finding F1", "head_auroc": "the head's AUROC"}
+    rows = [["epoch", "training loss", *shown.values(), "distinct texts"]]
+    for line in (RESULTS / "paper-recipes/adcnet-iu.jsonl").read_text(encoding="utf-8").splitlines():
+        scores = (epoch := json.loads(line))["validation"]
+        cells = map(figure, [epoch["train_losses"]["text"], *(scores[name] for name in shown)])
+        rows.append([str(epoch["epoch"]), *cells, str(scores["distinct_texts"])])
+    return rows
+
+
+def paper_adcnet_searches() -> Rows:
+    stored = read("paper-recipes/adcnet-iu-searches")
+    shown = {
+        "log_probability": ("log-probability", "{:.1f}"),
+        "words": ("words", "{:.0f}"),
+        "distinct": ("distinct texts", "{}"),
+        "bleu4": ("BLEU-4", "{:.3f}"),
+        "shuffled_bleu4": ("BLEU-4, shuffled", "{:.3f}"),
+        "finding_f1": ("finding F1", "{:.3f}"),
+    }
+    texts = stored["searches"] | {"one fixed report": {"distinct": 1, "bleu4": stored["fixed_bleu4"]}}
+    texts["the references"] = {"words": stored["reference_words"]}
+    rows = [["texts", *(title for title, _ in shown.values())]]
+    for name, row in texts.items():
+        rows.append([name, *(form.format(row[key]) if key in row else "-" for key, (_, form) in shown.items())])
+    return rows
 
 
 def paper_swin_bart() -> Rows:
@@ -218,7 +234,8 @@ TABLES: dict[str, Callable[[], Any]] = {
     "chest-warnings": image_warnings,
     "caption-claims": lambda: score_rows(read("caption-imageclef"), [f"caption_{name}" for name in CAPTION_CLAIMS]),
     "caption-modalities": by_modality,
-    "paper-adcnet": paper_adcnet,
+    "paper-adcnet-curve": paper_adcnet_curve,
+    "paper-adcnet-searches": paper_adcnet_searches,
     "paper-swin-bart": paper_swin_bart,
     **{file.stem: partial(experiment, file.stem) for file in RESULTS.glob("experiments/*.json")},
 }
