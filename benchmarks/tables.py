@@ -198,7 +198,8 @@ def paper_adcnet_searches() -> Rows:
         "finding_f1": ("finding F1", "{:.3f}"),
     }
     texts = stored["searches"] | {"one fixed report": {"distinct": 1, "bleu4": stored["fixed_bleu4"]}}
-    texts["the references"] = {"words": stored["reference_words"]}
+    for given, value in stored["reference_log_probability"].items():
+        texts[f"the references, given the {given}"] = {"log_probability": value, "words": stored["reference_words"]}
     rows = [["texts", *(title for title, _ in shown.values())]]
     for name, row in texts.items():
         rows.append([name, *(form.format(row[key]) if key in row else "-" for key, (_, form) in shown.items())])
