@@ -1,4 +1,4 @@
-"""Writes the tables of docs/results.md from the files in results/: python benchmarks/tables.py
+"""Writes the tables of docs/results.md and the README from the files in results/: python benchmarks/tables.py
 
 A table stands between `<!-- table: NAME -->` and `<!-- /table -->`. If no function here makes it, NAME.json has its
 `columns` and `rows`. To add a scored run first: --add RUN_DIR NAME
@@ -13,15 +13,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from radscribe.evaluation.rendering import format_table, score_rows
+from radscribe.evaluation.rendering import format_number, format_table, score_rows
 from radscribe.evaluation.titles import score_title
 from radscribe.hub.cards import summary_of
+from radscribe.training.sweeps import read_sweep
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parent.parent / "docs/results.md"
+PAGES = [Path(__file__).parent.parent / name for name in ("docs/results.md", "README.md")]
+PAPER_ADCNET = "paper-recipes/adcnet-iu-test"
 CHEST = ("bleu4", "rougeL", "meteor", "cider", "mesh_micro_f1_4", "mesh_auroc_4", "mesh_abnormal_as_normal")
 CHEST_CLAIMS = ("finding_f1", "finding_precision", "finding_recall", "abnormal_called_normal", "normal_called_abnormal")
 CHEST_CLAIMS += ("side_right", "unsupported")
+PAPER_CLAIMS = (*CHEST_CLAIMS[:5], "false_denials", "head_auroc")
 CAPTION_CLAIMS = ("invented", *(f"{a}_{b}" for a in ("modality", "plane", "region") for b in ("stated", "right")))
 SEEDS = ("finding_f1", "micro_f1_4", "abnormal_called_normal", "normal_called_abnormal", "plain_precision")
 SEEDS += ("plain_claims", "hedged_precision", "side_right", "one_side_stated", "one_side_right", "zone_stated")
@@ -175,6 +178,25 @@ def image_warnings() -> Rows:
     return [["images", "number", "with a warning", "refused"], *rows]
 
 
+def paper_adcnet_row(headline: bool) -> Rows:
+    """Our row of the paper's Table 1. The headline leaves out the intervals and the shuffled texts."""
+    paper, run = read_sweep("adcnet-table-1").paper, read(PAPER_ADCNET)
+    assert paper is not None
+    distinct, studies = run["outputs"]["distinct"], run["data"]["studies"]
+    ours = (format_number(run["metrics"][name], None if headline else run["intervals"][name]) for name in paper.scores)
+
+    def control(name: str) -> list[str]:
+        return [figure(run["controls"][name]["metrics"][score]) for score in paper.scores]
+
+    rows = [
+        ["IU X-Ray's test split", *map(score_title, paper.scores), "distinct reports"],
+        ["ADCNet, as the paper prints it", *map(figure, paper.figures["iu_xray"]["both"]), "-"],
+        ["ADCNet, our run", *ours, f"{distinct} in {studies}"],
+        ["one fixed report for every study", *control("fixed"), "1"],
+    ]
+    return rows if headline else [*rows, ["our reports, shuffled across studies", *control("shuffled"), str(distinct)]]
+
+
 def paper_adcnet_curve() -> Rows:
     """From a copy of the run's `metrics.jsonl`."""
     shown = {"text_loss": "validation loss", "bleu4": "BLEU-4", "bleu4_shuffled": "BLEU-4, shuffled"}
@@ -235,6 +257,9 @@ TABLES: dict[str, Callable[[], Any]] = {
     "chest-warnings": image_warnings,
     "caption-claims": lambda: score_rows(read("caption-imageclef"), [f"caption_{name}" for name in CAPTION_CLAIMS]),
     "caption-modalities": by_modality,
+    "paper-adcnet-headline": partial(paper_adcnet_row, headline=True),
+    "paper-adcnet-row": partial(paper_adcnet_row, headline=False),
+    "paper-adcnet-claims": lambda: score_rows(read(PAPER_ADCNET), [f"mesh_{name}" for name in PAPER_CLAIMS]),
     "paper-adcnet-curve": paper_adcnet_curve,
     "paper-adcnet-searches": paper_adcnet_searches,
     "paper-swin-bart": paper_swin_bart,
@@ -262,4 +287,5 @@ if __name__ == "__main__":
     for folder, name in parser.parse_args().add:
         summary = summary_of(json.loads(Path(folder, "results.json").read_text(encoding="utf-8")))
         (RESULTS / f"{name}.json").write_text(json.dumps(summary) + "\n", encoding="utf-8")
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -55,7 +55,7 @@ def test_a_starter_comes_from_its_recipe_and_has_a_current_card(name, recipe):
 def test_the_manuals_tables_are_those_of_the_result_files():
     filled, pages = (
         runpy.run_path(str(ROOT / "benchmarks/tables.py"))["filled"],
-        [p.read_text() for p in ROOT.glob("docs/*.md")],
+        [p.read_text() for p in (ROOT / "README.md", *ROOT.glob("docs/*.md"))],
     )
     assert list(map(filled, pages)) == pages and "".join(pages).count("<!-- table: ") >= 5
 
