@@ -197,12 +197,12 @@ def paper_adcnet_row(headline: bool) -> Rows:
     return rows if headline else [*rows, ["our reports, shuffled across studies", *control("shuffled"), str(distinct)]]
 
 
-def paper_adcnet_curve() -> Rows:
+def paper_adcnet_curve(run: str) -> Rows:
     """From a copy of the run's `metrics.jsonl`."""
     shown = {"text_loss": "validation loss", "bleu4": "BLEU-4", "bleu4_shuffled": "BLEU-4, shuffled"}
     shown |= {"finding_f1": "the text's finding F1", "head_auroc": "the head's AUROC"}
     rows = [["epoch", "training loss", *shown.values(), "distinct texts"]]
-    for line in (RESULTS / "paper-recipes/adcnet-iu.jsonl").read_text(encoding="utf-8").splitlines():
+    for line in (RESULTS / f"paper-recipes/{run}.jsonl").read_text(encoding="utf-8").splitlines():
         scores = (epoch := json.loads(line))["validation"]
         cells = map(figure, [epoch["train_losses"]["text"], *(scores[name] for name in shown)])
         rows.append([str(epoch["epoch"]), *cells, str(scores["distinct_texts"])])
@@ -260,7 +260,8 @@ TABLES: dict[str, Callable[[], Any]] = {
     "paper-adcnet-headline": partial(paper_adcnet_row, headline=True),
     "paper-adcnet-row": partial(paper_adcnet_row, headline=False),
     "paper-adcnet-claims": lambda: score_rows(read(PAPER_ADCNET), [f"mesh_{name}" for name in PAPER_CLAIMS]),
-    "paper-adcnet-curve": paper_adcnet_curve,
+    "paper-adcnet-curve": partial(paper_adcnet_curve, "adcnet-iu"),
+    "paper-adcnet-literal": partial(paper_adcnet_curve, "adcnet-iu-literal"),
     "paper-adcnet-searches": paper_adcnet_searches,
     "paper-swin-bart": paper_swin_bart,
     **{file.stem: partial(experiment, file.stem) for file in RESULTS.glob("experiments/*.json")},
