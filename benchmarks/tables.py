@@ -54,10 +54,6 @@ def read(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
 def over_seeds(columns: dict[str, tuple[str, str]], scores: dict[str, str]) -> Rows:
     """`columns` name a split and a way of `chest_claims.py`. A cell is the mean and deviation over seeds."""
 
@@ -86,7 +82,9 @@ def operating_points() -> Rows:
 def context() -> Rows:
     scores = ("bleu4", "rougeL", "mesh_finding_f1", "mesh_finding_precision", "mesh_normal_called_abnormal")
     systems = read("context")["systems"]
-    rows = ([name, *(figure(entry["metrics"].get(score)) for score in scores)] for name, entry in systems.items())
+    rows = (
+        [name, *(format_number(entry["metrics"].get(score)) for score in scores)] for name, entry in systems.items()
+    )
     return [["input", *map(score_title, scores)], *rows]
 
 
@@ -104,7 +102,7 @@ def sections() -> Rows:
 def details() -> Rows:
     runs = [read(name)["metrics"] for name in ("caption-imageclef", "caption-full")]
     scores = ("caption_invented", "caption_disease_precision", "rouge1", "cider", "bertscore")
-    rows = ([score_title(s), *(figure(entry[s]) for entry in runs)] for s in scores)
+    rows = ([score_title(s), *(format_number(entry[s]) for entry in runs)] for s in scores)
     return [["score", "`verified`", "`full`"], *rows]
 
 
@@ -124,7 +122,7 @@ def experiment(name: str) -> Rows:
         distinct = ", ".join(str(run["distinct"]) for run in system["runs"])
         rows.append([f"`{system['name']}`", *map(cell, system["scores"].values()), f"{loss:.3f}", distinct])
     fixed = systems[0]["runs"][0]["controls"]["fixed"]
-    return [*rows, ["one fixed text", *(figure(fixed[n]) for n in scores), "-", "1"]]
+    return [*rows, ["one fixed text", *(format_number(fixed[n]) for n in scores), "-", "1"]]
 
 
 def by_modality() -> Rows:
@@ -144,7 +142,7 @@ def by_modality() -> Rows:
 
 def with_controls(name: str, scores: tuple[str, ...]) -> Rows:
     tests = (run := read(name))["controls"]["shuffled"]["p_model_no_better"]
-    last = ["p against shuffled", *(figure(tests.get(score)) for score in scores)]
+    last = ["p against shuffled", *(format_number(tests.get(score)) for score in scores)]
     return [[*row, cell] for row, cell in zip(score_rows(run, scores), last, strict=True)]
 
 
@@ -186,11 +184,11 @@ def paper_adcnet_row(headline: bool) -> Rows:
     ours = (format_number(run["metrics"][name], None if headline else run["intervals"][name]) for name in paper.scores)
 
     def control(name: str) -> list[str]:
-        return [figure(run["controls"][name]["metrics"][score]) for score in paper.scores]
+        return [format_number(run["controls"][name]["metrics"][score]) for score in paper.scores]
 
     rows = [
         ["IU X-Ray's test split", *map(score_title, paper.scores), "distinct reports"],
-        ["ADCNet, as the paper prints it", *map(figure, paper.figures["iu_xray"]["both"]), "-"],
+        ["ADCNet, as the paper prints it", *map(format_number, paper.figures["iu_xray"]["both"]), "-"],
         ["ADCNet, our run", *ours, f"{distinct} in {studies}"],
         ["one fixed report for every study", *control("fixed"), "1"],
     ]
@@ -204,7 +202,7 @@ def paper_adcnet_curve(run: str) -> Rows:
     rows = [["epoch", "training loss", *shown.values(), "distinct texts"]]
     for line in (RESULTS / f"paper-recipes/{run}.jsonl").read_text(encoding="utf-8").splitlines():
         scores = (epoch := json.loads(line))["validation"]
-        cells = map(figure, [epoch["train_losses"]["text"], *(scores[name] for name in shown)])
+        cells = map(format_number, [epoch["train_losses"]["text"], *(scores[name] for name in shown)])
         rows.append([str(epoch["epoch"]), *cells, str(scores["distinct_texts"])])
     return rows
 
